@@ -1,0 +1,105 @@
+// The caching allocator of one device.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "warmalloc/device.h"
+#include "warmalloc/errors.h"
+#include "warmalloc/export.h"
+#include "warmalloc/options.h"
+#include "warmalloc/stats.h"
+#include "warmalloc/types.h"
+
+namespace warmalloc {
+
+namespace internal {
+class Core;
+}
+
+// Every method is thread-safe. Instances share no state.
+//
+// A block belongs to the stream that it was allocated on. Once freed, it is reused on that stream at once, and
+// elsewhere only after the work queued before the free. A stream must stay alive until the blocks that were
+// allocated or recorded on it are freed, or until it has been passed to retire_stream.
+class WARMALLOC_API Allocator {
+ public:
+  // Returns true to have the request tried again. It runs unlocked, so it may free and allocate.
+  using OutOfMemoryCallback = std::function<bool(const OutOfMemory&)>;
+  // Says whether a stream takes part in a capture. It runs locked, so it must not call the allocator.
+  using StreamFilter = std::function<bool(Stream)>;
+
+  // Throws Error for options that are invalid or that the device cannot honour, and OutOfMemory if the initial
+  // reserve cannot be met.
+  explicit Allocator(std::shared_ptr<Device> device, const Options& options = {});
+  // Waits for the streams' work, then returns all memory, that of live blocks too.
+  ~Allocator();
+
+  Allocator(const Allocator&) = delete;
+  Allocator& operator=(const Allocator&) = delete;
+
+  // Zero bytes give null. Throws OutOfMemory or Error.
+  [[nodiscard]] void* allocate(std::size_t bytes, Stream stream = nullptr);
+  // Gives null where allocate would throw.
+  [[nodiscard]] void* try_allocate(std::size_t bytes, Stream stream = nullptr) noexcept;
+  // Never waits. Null is ignored. For anything else that is not a live block, logs an error and returns false.
+  bool deallocate(void* pointer) noexcept;
+
+  // Says that `stream` uses the block too, so that its reuse also waits for that stream's work up to the free.
+  // Null is ignored. Throws Error(invalid_pointer) for anything else that is not a live block.
+  void record_stream(void* pointer, Stream stream);
+  // Whether `pointer` is the start of a live block.
+  bool owns(const void* pointer) const noexcept;
+
+  // Promises that the stream lives until it is retired, which makes its cache hits and frees free of CUDA calls.
+  void declare_permanent_stream(Stream stream);
+  // Call it before destroying a stream that was declared permanent, or whose blocks are still live. Never waits.
+  void retire_stream(Stream stream);
+
+  // Warmup is on at the start. Left alone, `planned` ends it once the step has repeated.
+  void set_warmup(bool on);
+
+  // Returns idle memory to the driver, until `keep_bytes` or the reserve is left. It waits for the streams that
+  // still use that memory. While a capture is open it does nothing.
+  void empty_cache(std::size_t keep_bytes = 0);
+  // Claims `bytes` now and keeps at least that much reserved; 0 drops the claim. Throws OutOfMemory if it cannot be
+  // met, and then holds no more than before.
+  void reserve(std::size_t bytes);
+  // Sets a limit beside that of the options; the smaller binds. 0 lifts it. Memory already held stays.
+  void set_limit(std::size_t bytes);
+  // It is called again only as long as it frees something.
+  void set_out_of_memory_callback(OutOfMemoryCallback callback);
+  // Lets device `peer` read and write all blocks, present and future.
+  void enable_peer_access(int peer);
+
+  // A CUDA graph needs addresses that nothing else will use. Between begin_capture and end_capture, requests on the
+  // capturing streams come from `pool`, and nothing is released, moved, queried or waited for. Bracket the CUDA
+  // capture with the two calls. Graphs that never run at the same time may share a pool.
+  [[nodiscard]] PoolId create_pool();
+  void begin_capture(PoolId pool, Stream stream);
+  void begin_capture(PoolId pool, StreamFilter filter);
+  void end_capture(PoolId pool);
+  // Call it once the pool's graphs have finished for good. It ends an open capture. The memory goes back to the
+  // driver at the next empty_cache or shortage after its blocks are freed.
+  void release_pool(PoolId pool);
+
+  Stats stats() const;
+  void reset_peak_stats();
+  MemoryInfo memory_info() const;
+  // The largest request that the cache could serve on `stream` without the driver.
+  std::size_t largest_free_block(Stream stream = nullptr) const;
+  // In ascending order of address. The unused part of a reserve has no address, and is not listed.
+  std::vector<ChunkInfo> chunks() const;
+  std::vector<PlanInfo> plans() const;
+
+  const Options& options() const noexcept;
+  Device& device() const noexcept;
+
+ private:
+  friend class internal::Core;
+  std::unique_ptr<internal::Core> core_;
+};
+
+}  // namespace warmalloc

@@ -1,0 +1,112 @@
+// What an allocator needs from a device. Implement it to run warmalloc on other hardware.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "warmalloc/export.h"
+#include "warmalloc/types.h"
+
+namespace warmalloc {
+
+struct [[nodiscard]] DeviceStatus {
+  enum class Code {
+    ok,
+    out_of_memory,
+    not_ready,  // The fence has not completed.
+    capturing,  // The stream is being captured into a graph, so nothing was recorded.
+    unsupported,
+    shut_down,  // The driver is gone, as at process exit. No further call is made.
+    failed,
+  };
+
+  Code code = Code::ok;
+  const char* message = "";  // Must outlive the device.
+
+  bool ok() const noexcept { return code == Code::ok; }
+};
+
+struct DeviceInfo {
+  std::string name;
+  int ordinal = 0;
+  std::size_t total_memory = 0;
+  std::size_t page_size = 0;         // A power of two; 0 if the device has no virtual memory calls.
+  std::size_t pool_granularity = 0;  // The step in which stream-ordered pools grow; 0 if it has none.
+  bool has_host_pages = false;
+};
+
+struct StreamInfo {
+  std::uint64_t id = 0;  // Unlike the handle, never reused. May be left 0 while capturing.
+  bool capturing = false;
+};
+
+// Every method may be called from any thread, concurrently, and while another thread captures a graph.
+// A call that fails changes nothing. Only wait_fence and free may block on the device's work.
+class WARMALLOC_API Device {
+ public:
+  using Address = std::uintptr_t;
+  enum class Fence : std::uintptr_t {};
+  enum class Page : std::uint64_t {};
+  enum class Pool : std::uintptr_t {};
+  enum class PageLocation { device, host };
+
+  static constexpr std::chrono::milliseconds kForever = std::chrono::milliseconds::max();
+
+  Device() = default;
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device();
+
+  virtual DeviceInfo info() const = 0;
+  virtual DeviceStatus free_memory(std::size_t& bytes) noexcept = 0;
+
+  // Chunks. An address is aligned to 256 bytes, and to 512 if every size is a multiple of that.
+  virtual DeviceStatus allocate(std::size_t bytes, Address& address) noexcept = 0;
+  virtual DeviceStatus free(Address address) noexcept = 0;
+
+  // Streams and fences. A fence completes once the work queued before its latest record has.
+  virtual DeviceStatus inspect_stream(Stream stream, StreamInfo& info) noexcept = 0;
+  virtual DeviceStatus create_fence(Fence& fence) noexcept = 0;
+  virtual DeviceStatus destroy_fence(Fence fence) noexcept = 0;
+  // `stream_id` is what inspect_stream gave, or 0. It tells apart streams that share a handle, as threads' default
+  // streams do.
+  virtual DeviceStatus record_fence(Fence fence, Stream stream, std::uint64_t stream_id) noexcept = 0;
+  virtual DeviceStatus query_fence(Fence fence) noexcept = 0;
+  virtual DeviceStatus wait_fence(Fence fence, std::chrono::milliseconds timeout) noexcept = 0;
+
+  // The rest is optional, and answers `unsupported` unless overridden.
+
+  // Virtual memory, for `planned`. Addresses and sizes are multiples of the page size.
+  virtual DeviceStatus reserve_addresses(std::size_t bytes, Address& address) noexcept;
+  virtual DeviceStatus free_addresses(Address address, std::size_t bytes) noexcept;
+  virtual DeviceStatus create_page(PageLocation location, Page& page) noexcept;
+  virtual DeviceStatus destroy_page(Page page) noexcept;
+  virtual DeviceStatus map_page(Address address, Page page) noexcept;
+  // Opens a run of mapped pages to this device and to every enabled peer.
+  virtual DeviceStatus grant_access(Address address, std::size_t bytes) noexcept;
+  virtual DeviceStatus unmap_pages(Address address, std::size_t bytes) noexcept;
+
+  // Stream-ordered pools, for `cuda_malloc_async`. A pool keeps what it has until it is trimmed.
+  // `max_bytes` of 0 means no cap.
+  virtual DeviceStatus create_pool(std::size_t max_bytes, Pool& pool) noexcept;
+  virtual DeviceStatus destroy_pool(Pool pool) noexcept;
+  virtual DeviceStatus pool_allocate(Pool pool, std::size_t bytes, Stream stream, Address& address) noexcept;
+  // `stream_id` is as for record_fence.
+  virtual DeviceStatus pool_free(Address address, Stream stream, std::uint64_t stream_id) noexcept;
+  virtual DeviceStatus pool_trim(Pool pool, std::size_t keep_bytes) noexcept;
+  virtual DeviceStatus pool_reserved(Pool pool, std::size_t& bytes) noexcept;
+
+  // Lets device `peer` reach this one's chunks and pools, and the pages of every later grant_access.
+  virtual DeviceStatus enable_peer(int peer) noexcept;
+};
+
+// Throws Error(no_device) if there is no such GPU, no driver, or the library was built without CUDA.
+WARMALLOC_API std::shared_ptr<Device> open_cuda_device(int ordinal);
+
+// Creates no context. Throws Error(no_device) if there is no driver, or the library was built without CUDA.
+WARMALLOC_API int cuda_device_count();
+
+}  // namespace warmalloc

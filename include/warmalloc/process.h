@@ -1,0 +1,45 @@
+// One allocator per device for the whole process, shared by C++, C, Python and the plug-ins.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "warmalloc/allocator.h"
+#include "warmalloc/export.h"
+#include "warmalloc/options.h"
+#include "warmalloc/stats.h"
+
+namespace warmalloc {
+
+// Made on first use, from the environment, and never destroyed. Throws Error if it cannot be made.
+WARMALLOC_API Allocator& allocator(int device = 0);
+
+// The devices whose allocator has been made, in ascending order.
+WARMALLOC_API std::vector<int> active_devices();
+
+// Sets flags as if they were in the environment, which they override. Throws Error(invalid_option), naming the flag,
+// for a bad value, or for a change once an allocator has been made.
+WARMALLOC_API void set_flags(const Flags& flags);
+
+// The options that the device's allocator has, or would be made with. It does not touch the device.
+WARMALLOC_API std::vector<OptionValue> effective_options(int device = 0);
+
+// Frees a block of any device's allocator, as Allocator::deallocate does.
+WARMALLOC_API bool deallocate(void* pointer) noexcept;
+
+// These act on every device. The warmup setting also holds for allocators made later.
+WARMALLOC_API void set_warmup(bool on);
+WARMALLOC_API void empty_cache();
+
+// For a device that is not in use these report zeros, and create no context on it.
+WARMALLOC_API Stats stats(int device = 0);
+WARMALLOC_API void reset_peak_stats(int device = 0);
+inline std::size_t allocated(int device = 0) { return stats(device).allocated; }
+inline std::size_t reserved(int device = 0) { return stats(device).reserved; }
+inline std::size_t max_allocated(int device = 0) { return stats(device).max_allocated; }
+inline std::size_t max_reserved(int device = 0) { return stats(device).max_reserved; }
+
+inline void reserve(std::size_t bytes, int device = 0) { allocator(device).reserve(bytes); }
+inline MemoryInfo memory_info(int device = 0) { return allocator(device).memory_info(); }
+
+}  // namespace warmalloc

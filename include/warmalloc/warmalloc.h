@@ -1,0 +1,11 @@
+// The C++ interface. C programs include warmalloc/c_api.h.
+#pragma once
+
+#include "warmalloc/allocator.h"
+#include "warmalloc/buffer.h"
+#include "warmalloc/device.h"
+#include "warmalloc/errors.h"
+#include "warmalloc/options.h"
+#include "warmalloc/process.h"
+#include "warmalloc/stats.h"
+#include "warmalloc/types.h"

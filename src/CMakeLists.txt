@@ -1,0 +1,19 @@
+# The objects are a target of their own so that tests and benchmarks can reach what the library hides.
+add_library(warmalloc_objects OBJECT)
+set_target_properties(warmalloc_objects PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
+                                                   VISIBILITY_INLINES_HIDDEN ON)
+target_include_directories(warmalloc_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_options(warmalloc_objects PRIVATE -fno-semantic-interposition)
+target_link_libraries(warmalloc_objects PUBLIC absl::flat_hash_map absl::inlined_vector absl::str_format absl::strings
+                                               Threads::Threads)
+
+foreach(layer support options placement device strategy allocator process trace)
+  add_subdirectory(${layer})
+endforeach()
+
+add_library(warmalloc SHARED)
+add_library(warmalloc::warmalloc ALIAS warmalloc)
+target_link_libraries(warmalloc PRIVATE warmalloc_objects)
+target_include_directories(warmalloc PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(warmalloc INTERFACE cxx_std_17)
+set_target_properties(warmalloc PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
