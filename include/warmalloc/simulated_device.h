@@ -1,0 +1,173 @@
+// A device that needs no GPU, for replays and tests.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "warmalloc/device.h"
+#include "warmalloc/export.h"
+#include "warmalloc/types.h"
+
+namespace warmalloc {
+
+// Keeps the books of a GPU and holds no data: its addresses must not be dereferenced. It is stricter than a driver,
+// and lists every misuse in violations(). Every method is thread-safe.
+//
+// Addresses ascend until the address space runs out, and only then are reused. Those of two ordinals never meet.
+// A stream handle that it has not seen before names a new stream.
+class WARMALLOC_API SimulatedDevice : public Device {
+ public:
+  struct Config {
+    std::size_t capacity = std::size_t{80} << 30;
+    int ordinal = 0;
+    std::size_t page_size = std::size_t{2} << 20;          // A power of two; 0 for no virtual memory calls.
+    std::size_t pool_granularity = std::size_t{32} << 20;  // 0 for no pools.
+    std::size_t host_capacity = std::size_t{256} << 30;    // 0 for no host pages.
+    std::size_t address_space = std::size_t{1} << 47;      // No more than this default.
+    // Whether work and fences stay unfinished until something waits for them. A wait finishes the fence's stream up
+    // to the fence, and no further.
+    bool lagging = false;
+  };
+
+  // One for each method of Device that stands for a driver call.
+  enum class Call {
+    free_memory,
+    allocate,
+    free,
+    inspect_stream,
+    create_fence,
+    destroy_fence,
+    record_fence,
+    query_fence,
+    wait_fence,
+    reserve_addresses,
+    free_addresses,
+    create_page,
+    destroy_page,
+    map_page,
+    grant_access,
+    unmap_pages,
+    create_pool,
+    destroy_pool,
+    pool_allocate,
+    pool_free,
+    pool_trim,
+    pool_reserved,
+    enable_peer,
+  };
+
+  struct Failure {
+    static constexpr std::uint64_t kSticky = std::numeric_limits<std::uint64_t>::max();
+
+    std::optional<Call> call = std::nullopt;  // Empty for calls of any kind.
+    std::uint64_t nth = 1;                    // The first such call to fail: 1 is the next.
+    std::uint64_t times = 1;                  // How many of them fail in a row.
+    DeviceStatus::Code code = DeviceStatus::Code::failed;
+  };
+
+  struct Usage {
+    std::size_t bytes = 0;  // Of chunks, device pages and pools. The neighbour's are not counted.
+    std::size_t peak_bytes = 0;
+    std::size_t host_bytes = 0;
+    std::size_t address_bytes = 0;  // Of chunks, reservations and pools.
+    std::size_t chunks = 0;
+    std::size_t pages = 0;
+    std::size_t mapped_pages = 0;
+    std::size_t pools = 0;
+    std::size_t pool_blocks = 0;
+    std::size_t fences = 0;
+  };
+
+  SimulatedDevice();
+  // Throws Error(invalid_argument) for a value out of range.
+  explicit SimulatedDevice(const Config& config);
+  ~SimulatedDevice() override;
+
+  // The program's part. Naming a destroyed stream is a violation.
+
+  // Reuses the handle of the stream destroyed last, as a driver may. Ids are never reused.
+  Stream create_stream();
+  // The stream's unfinished work stays unfinished.
+  void destroy_stream(Stream stream);
+  // Queues work that touches a range. Work that is captured does not run.
+  void launch(Stream stream, const void* pointer, std::size_t bytes);
+  void finish(Stream stream);
+  // Finishes destroyed streams too.
+  void finish_all();
+  // A blocked stream lags, and a timed wait for it answers not_ready at once. An endless wait still finishes it.
+  void set_blocked(Stream stream, bool blocked);
+  void begin_capture(Stream stream);
+  void end_capture(Stream stream);
+
+  // The surroundings.
+
+  // Sets how much memory another process holds. Returns false, and changes nothing, if that much is not free.
+  bool set_neighbour_bytes(std::size_t bytes);
+  // Failures add up, and each counts calls for itself. A call that fails changes nothing.
+  void inject(const Failure& failure);
+  void clear_failures();
+  // As at process exit: the next call answers shut_down, and any after it is a violation too.
+  void shut_down();
+  // `hook` runs before each call, on the caller's thread and with no lock held. It must not throw. Null removes it.
+  void set_hook(std::function<void(Call)> hook);
+
+  // What a test can ask. None of this counts as a call.
+
+  // Whether unfinished work touches the range, on any stream or on one other than `stream`.
+  bool is_busy(const void* pointer, std::size_t bytes) const;
+  bool is_busy_elsewhere(const void* pointer, std::size_t bytes, Stream stream) const;
+  // Whether the range lies in one chunk, in one block of a pool, or on pages that are mapped and granted.
+  // No page can be mapped twice, so such memory is the range's own.
+  bool is_backed(const void* pointer, std::size_t bytes) const;
+  bool is_open_to_peer(const void* pointer, std::size_t bytes, int peer) const;
+  // Page handles are never reused, so a change shows that the page under an address was replaced.
+  std::optional<Page> page_at(const void* pointer) const;
+  Usage usage() const;
+  // Failed calls count too.
+  std::uint64_t calls() const;
+  std::uint64_t calls(Call call) const;
+  // How many calls an injected failure has hit.
+  std::uint64_t injected_failures() const;
+  // One sentence for each of the first hundred.
+  std::vector<std::string> violations() const;
+
+  DeviceInfo info() const override;
+  DeviceStatus free_memory(std::size_t& bytes) noexcept override;
+  DeviceStatus allocate(std::size_t bytes, Address& address) noexcept override;
+  DeviceStatus free(Address address) noexcept override;
+  DeviceStatus inspect_stream(Stream stream, StreamInfo& info) noexcept override;
+  DeviceStatus create_fence(Fence& fence) noexcept override;
+  DeviceStatus destroy_fence(Fence fence) noexcept override;
+  DeviceStatus record_fence(Fence fence, Stream stream, std::uint64_t stream_id) noexcept override;
+  DeviceStatus query_fence(Fence fence) noexcept override;
+  DeviceStatus wait_fence(Fence fence, std::chrono::milliseconds timeout) noexcept override;
+  DeviceStatus reserve_addresses(std::size_t bytes, Address& address) noexcept override;
+  DeviceStatus free_addresses(Address address, std::size_t bytes) noexcept override;
+  DeviceStatus create_page(PageLocation location, Page& page) noexcept override;
+  DeviceStatus destroy_page(Page page) noexcept override;
+  DeviceStatus map_page(Address address, Page page) noexcept override;
+  DeviceStatus grant_access(Address address, std::size_t bytes) noexcept override;
+  DeviceStatus unmap_pages(Address address, std::size_t bytes) noexcept override;
+  DeviceStatus create_pool(std::size_t max_bytes, Pool& pool) noexcept override;
+  DeviceStatus destroy_pool(Pool pool) noexcept override;
+  DeviceStatus pool_allocate(Pool pool, std::size_t bytes, Stream stream, Address& address) noexcept override;
+  DeviceStatus pool_free(Address address, Stream stream, std::uint64_t stream_id) noexcept override;
+  DeviceStatus pool_trim(Pool pool, std::size_t keep_bytes) noexcept override;
+  DeviceStatus pool_reserved(Pool pool, std::size_t& bytes) noexcept override;
+  DeviceStatus enable_peer(int peer) noexcept override;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// The method's name.
+WARMALLOC_API const char* to_string(SimulatedDevice::Call call) noexcept;
+
+}  // namespace warmalloc
