@@ -1,0 +1,26 @@
+// The words of the trace format, shared by the recorder and the reader. docs/traces.md describes it.
+#pragma once
+
+#include <string_view>
+
+namespace warmalloc::internal::trace_format {
+
+inline constexpr int kNewestVersion = 2;
+// A comment above the header, followed by the number.
+inline constexpr std::string_view kVersionLabel = "warmalloc trace version ";
+
+inline constexpr std::string_view kAllocate = "alloc";
+inline constexpr std::string_view kFree = "free";
+inline constexpr std::string_view kUse = "use";
+inline constexpr std::string_view kStep = "step";
+
+// Since version 2.
+inline constexpr std::string_view kWarmupOn = "warmup_on";
+inline constexpr std::string_view kWarmupOff = "warmup_off";
+inline constexpr std::string_view kEmptyCache = "empty_cache";
+inline constexpr std::string_view kBeginCapture = "begin_capture";
+inline constexpr std::string_view kEndCapture = "end_capture";
+inline constexpr std::string_view kReleasePool = "release_pool";
+inline constexpr std::string_view kEnd = "end";
+
+}  // namespace warmalloc::internal::trace_format
