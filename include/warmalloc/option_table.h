@@ -1,41 +1,41 @@
 // The one table of options. It gives the Options struct, the environment parser and docs/options.md.
 #pragma once
 
-// X(type, member, default, flag, syntax, description)
+// X(type, member, default, flag, syntax, description). The syntax names the values that the flag accepts.
 // clang-format off
 #define WARMALLOC_OPTION_TABLE(X)                                                                                      \
-  X(Strategy, strategy, Strategy::planned, "FLAGS_warmalloc_strategy", strategy,                                       \
+  X(Strategy, strategy, Strategy::planned, "FLAGS_warmalloc_strategy", StrategyName,                                   \
     "How blocks are placed.")                                                                                          \
-  X(std::size_t, memory_limit, 0, "FLAGS_gpu_memory_limit_mb", mebibytes,                                              \
+  X(std::size_t, memory_limit, 0, "FLAGS_gpu_memory_limit_mb", Mebibytes,                                              \
     "The most device memory to reserve, under any strategy. 0 means no limit.")                                        \
-  X(std::size_t, headroom, 0, "FLAGS_warmalloc_headroom", size,                                                        \
+  X(std::size_t, headroom, 0, "FLAGS_warmalloc_headroom", Size,                                                        \
     "Device memory to leave free for NCCL, cuBLAS and other libraries.")                                               \
-  X(std::size_t, initial_reserve, 0, "FLAGS_initial_gpu_memory_in_mb", mebibytes,                                      \
+  X(std::size_t, initial_reserve, 0, "FLAGS_initial_gpu_memory_in_mb", Mebibytes,                                      \
     "Memory to claim at the start and keep. It wins over the fraction.")                                               \
-  X(double, initial_reserve_fraction, 0, "FLAGS_fraction_of_gpu_memory_to_use", fraction,                              \
+  X(double, initial_reserve_fraction, 0, "FLAGS_fraction_of_gpu_memory_to_use", Fraction,                              \
     "Claim this fraction of the card at the start, less what others use. It is not a limit.")                          \
-  X(double, memory_scaling, 1, "FLAGS_warmalloc_memory_scaling", factor,                                               \
+  X(double, memory_scaling, 1, "FLAGS_warmalloc_memory_scaling", Factor,                                               \
     "Let the job use this many times its device memory or quota, the rest on the host. Needs `planned`.")              \
-  X(std::int64_t, retry_time_ms, 0, "FLAGS_gpu_allocator_retry_time", milliseconds,                                    \
+  X(std::int64_t, retry_time_ms, 0, "FLAGS_gpu_allocator_retry_time", SignedMilliseconds,                              \
     "How long a request waits for other threads' frees before it reports out of memory. 0 or less means not at all.")  \
-  X(std::size_t, alignment, 256, "FLAGS_warmalloc_alignment", size,                                                    \
-    "Requests are rounded up to this and blocks are aligned to it: 256 or 512.")                                       \
-  X(bool, page_moves, true, "FLAGS_warmalloc_page_moves", boolean,                                                     \
+  X(std::size_t, alignment, 256, "FLAGS_warmalloc_alignment", Alignment,                                               \
+    "Requests are rounded up to this and blocks are aligned to it.")                                                   \
+  X(bool, page_moves, true, "FLAGS_warmalloc_page_moves", Boolean,                                                     \
     "Let `planned` move idle pages to other addresses. Turn it off for libraries that register addresses.")            \
-  X(std::int64_t, move_wait_ms, 2000, "FLAGS_warmalloc_move_wait_ms", milliseconds,                                    \
+  X(std::int64_t, move_wait_ms, 2000, "FLAGS_warmalloc_move_wait_ms", Milliseconds,                                    \
     "How long `planned` waits for a stream to finish with idle pages before it takes new ones instead.")               \
-  X(std::size_t, chunk_size, 0, "FLAGS_auto_growth_chunk_size_in_mb", mebibytes,                                       \
+  X(std::size_t, chunk_size, 0, "FLAGS_auto_growth_chunk_size_in_mb", Mebibytes,                                       \
     "The smallest chunk that the auto-growth strategies take from the driver. 0 takes exactly the request.")           \
-  X(bool, free_idle_chunk, false, "FLAGS_free_idle_chunk", boolean,                                                    \
+  X(bool, free_idle_chunk, false, "FLAGS_free_idle_chunk", Boolean,                                                    \
     "The auto-growth strategies give a chunk back as soon as it is idle and its stream has finished with it.")         \
-  X(bool, free_when_no_cache_hit, false, "FLAGS_free_when_no_cache_hit", boolean,                                      \
+  X(bool, free_when_no_cache_hit, false, "FLAGS_free_when_no_cache_hit", Boolean,                                      \
     "The auto-growth strategies give idle chunks back before they take a new one.")                                    \
-  X(LogLevel, log_level, LogLevel::warning, "FLAGS_warmalloc_log_level", log_level,                                    \
+  X(LogLevel, log_level, LogLevel::warning, "FLAGS_warmalloc_log_level", LogLevelName,                                 \
     "What goes to standard error.")                                                                                    \
-  X(std::string, trace, "", "FLAGS_warmalloc_trace", path,                                                             \
+  X(std::string, trace, "", "FLAGS_warmalloc_trace", Path,                                                             \
     "Record the job to this file. %r stands for the rank, %p for the process id and %d for the device.")               \
-  X(DeviceKind, device, DeviceKind::cuda, "FLAGS_warmalloc_device", device_kind,                                       \
+  X(DeviceKind, device, DeviceKind::cuda, "FLAGS_warmalloc_device", DeviceKindName,                                    \
     "What process-wide allocators run on. Simulated addresses have no memory behind them.")                            \
-  X(std::size_t, simulated_memory, std::size_t{80} << 30U, "FLAGS_warmalloc_simulated_memory", size,                   \
+  X(std::size_t, simulated_memory, std::size_t{80} << 30U, "FLAGS_warmalloc_simulated_memory", Size,                   \
     "The capacity of each simulated device.")
 // clang-format on

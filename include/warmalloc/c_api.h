@@ -1,0 +1,106 @@
+/* The C interface to the process-wide allocators, which C++, Python and the plug-ins share.
+ *
+ * Every function is thread-safe. Those that return int give 0 on success, and otherwise one of the codes below and a
+ * text from warmalloc_last_error. A stream is a cudaStream_t, null being the legacy default stream. */
+#pragma once
+
+/* NOLINTBEGIN(modernize-*,readability-identifier-naming): this is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#include "warmalloc/export.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+  WARMALLOC_OK = 0,
+  WARMALLOC_OUT_OF_MEMORY = 1,
+  WARMALLOC_INVALID_ARGUMENT = 2,
+  WARMALLOC_INVALID_POINTER = 3,
+  WARMALLOC_INVALID_OPTION = 4,
+  WARMALLOC_NO_DEVICE = 5,
+  WARMALLOC_DEVICE_FAILURE = 6,
+  WARMALLOC_UNSUPPORTED = 7,
+  WARMALLOC_INVALID_TRACE = 8
+};
+
+/* The first call for a device makes its allocator. Zero bytes give null, and so does a failure. */
+WARMALLOC_API int warmalloc_malloc(void** ptr, size_t bytes, int device, void* stream);
+/* Frees a block of any device. Never waits. Null is ignored. */
+WARMALLOC_API int warmalloc_free(void* ptr);
+/* Says that `stream` uses the block too, so that its reuse also waits for that stream's work up to the free. */
+WARMALLOC_API int warmalloc_record_stream(void* ptr, void* stream);
+
+/* These act on every device. The warmup setting also holds for allocators made later. */
+WARMALLOC_API int warmalloc_set_warmup(int on);
+WARMALLOC_API int warmalloc_empty_cache(void);
+
+/* The text of this thread's latest failure, or "". It is never null, and lasts until the thread's next failure. */
+WARMALLOC_API const char* warmalloc_last_error(void);
+
+/* Sets a flag as if it were in the environment. Once an allocator has been made, a change is an error. */
+WARMALLOC_API int warmalloc_set_flag(const char* name, const char* value);
+
+/* Claims `bytes` now and keeps at least that much reserved; 0 drops the claim. */
+WARMALLOC_API int warmalloc_reserve(size_t bytes, int device);
+
+/* Promises that the stream lives until it is retired, which makes its cache hits and frees free of CUDA calls. */
+WARMALLOC_API int warmalloc_declare_permanent_stream(int device, void* stream);
+/* Call it before destroying a stream that was declared permanent, or whose blocks are still live. */
+WARMALLOC_API int warmalloc_retire_stream(int device, void* stream);
+
+/* The two structures below only ever grow at the end. Pass sizeof(*out) as `size`: the library writes that many bytes,
+ * with zeros for members that it is too old to know. The members are those of warmalloc/stats.h. */
+
+typedef struct warmalloc_stats {
+  uint64_t allocated;
+  uint64_t reserved;
+  uint64_t max_allocated;
+  uint64_t max_reserved;
+  uint64_t requested;
+  uint64_t pending;
+  uint64_t on_host;
+  uint64_t max_requested;
+  uint64_t max_on_host;
+  uint64_t max_allocated_in_warmup;
+  uint64_t max_allocated_after_warmup;
+  uint64_t max_reserved_in_warmup;
+  uint64_t max_reserved_after_warmup;
+  uint64_t limit;
+  uint64_t reserve;
+  uint64_t address_space;
+  uint64_t allocations;
+  uint64_t frees;
+  uint64_t driver_calls;
+  uint64_t waits;
+  uint64_t out_of_memory_errors;
+  uint64_t large_requests;
+  uint64_t planned_requests;
+  uint64_t pages_moved;
+  uint64_t plans_made;
+  double plan_share;
+  const char* strategy; /* Both texts last as long as the process. */
+  const char* phase;
+  char no_plan_reason[256];
+} warmalloc_stats;
+
+typedef struct warmalloc_memory_info {
+  uint64_t total;
+  uint64_t used;
+  uint64_t free;
+  uint64_t outside;
+  uint64_t device_total;
+} warmalloc_memory_info;
+
+/* For a device that is not in use these report zeros, and create no context on it. */
+WARMALLOC_API int warmalloc_get_stats(warmalloc_stats* out, size_t size, int device);
+WARMALLOC_API int warmalloc_reset_peak_stats(int device);
+
+WARMALLOC_API int warmalloc_get_memory_info(warmalloc_memory_info* out, size_t size, int device);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*,readability-identifier-naming) */
