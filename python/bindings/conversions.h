@@ -1,0 +1,146 @@
+// How the library's values cross into Python: records become the dataclasses of _records.py, and exceptions those of
+// _errors.py.
+#pragma once
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <type_traits>
+
+#include "warmalloc/warmalloc.h"
+
+namespace warmalloc::python {
+
+namespace py = pybind11;
+
+// A size, an address or a handle. Unlike a bare size_t, it explains what is wrong with a negative number.
+struct Unsigned {
+  std::size_t value = 0;
+
+  void* pointer() const { return reinterpret_cast<void*>(value); }  // NOLINT(performance-no-int-to-ptr)
+};
+
+inline std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+inline std::size_t to_size(py::handle source) {
+  const auto number = py::reinterpret_steal<py::object>(PyNumber_Index(source.ptr()));
+  if (!number) throw py::error_already_set();
+  const std::size_t value = PyLong_AsSize_t(number.ptr());
+  if (PyErr_Occurred() != nullptr) {
+    PyErr_Clear();
+    throw Error(ErrorCode::invalid_argument,
+                std::string(py::str(number)) + " is out of range: sizes and addresses lie between 0 and 2**64 - 1");
+  }
+  return value;
+}
+
+inline py::object record_class(const char* name) { return py::module_::import("warmalloc._records").attr(name); }
+
+#define WARMALLOC_FIELD(name) py::arg(#name) = from.name  // NOLINT(bugprone-macro-parentheses)
+
+inline py::object to_python(const Stats& from) {
+  return record_class("Stats")(
+      py::arg("strategy") = to_string(from.strategy), py::arg("phase") = to_string(from.phase),
+      WARMALLOC_FIELD(requested), WARMALLOC_FIELD(allocated), WARMALLOC_FIELD(pending), WARMALLOC_FIELD(reserved),
+      WARMALLOC_FIELD(on_host), WARMALLOC_FIELD(max_requested), WARMALLOC_FIELD(max_allocated),
+      WARMALLOC_FIELD(max_reserved), WARMALLOC_FIELD(max_on_host), WARMALLOC_FIELD(max_allocated_in_warmup),
+      WARMALLOC_FIELD(max_allocated_after_warmup), WARMALLOC_FIELD(max_reserved_in_warmup),
+      WARMALLOC_FIELD(max_reserved_after_warmup), WARMALLOC_FIELD(limit), WARMALLOC_FIELD(reserve),
+      WARMALLOC_FIELD(address_space), WARMALLOC_FIELD(allocations), WARMALLOC_FIELD(frees),
+      WARMALLOC_FIELD(driver_calls), WARMALLOC_FIELD(waits), WARMALLOC_FIELD(out_of_memory_errors),
+      WARMALLOC_FIELD(large_requests), WARMALLOC_FIELD(planned_requests), WARMALLOC_FIELD(plan_share),
+      WARMALLOC_FIELD(pages_moved), WARMALLOC_FIELD(plans_made), WARMALLOC_FIELD(no_plan_reason));
+}
+
+inline py::object to_python(const MemoryInfo& from) {
+  return record_class("MemoryInfo")(WARMALLOC_FIELD(total), WARMALLOC_FIELD(used), WARMALLOC_FIELD(free),
+                                    WARMALLOC_FIELD(outside), WARMALLOC_FIELD(device_total));
+}
+
+inline py::object to_python(const OptionValue& from) {
+  return record_class("OptionValue")(WARMALLOC_FIELD(member), WARMALLOC_FIELD(flag), WARMALLOC_FIELD(value),
+                                     WARMALLOC_FIELD(source), WARMALLOC_FIELD(accepts), WARMALLOC_FIELD(description));
+}
+
+inline py::object to_python(const BlockInfo& from) {
+  const char* state = "free";
+  if (from.state == BlockState::allocated) state = "allocated";
+  if (from.state == BlockState::pending) state = "pending";
+  return record_class("BlockInfo")(WARMALLOC_FIELD(address), WARMALLOC_FIELD(size), WARMALLOC_FIELD(requested),
+                                   py::arg("state") = state);
+}
+
+inline py::object to_python(const ChunkInfo& from) {
+  py::list blocks;
+  for (const BlockInfo& block : from.blocks) blocks.append(to_python(block));
+  return record_class("ChunkInfo")(
+      WARMALLOC_FIELD(address), WARMALLOC_FIELD(size), py::arg("stream") = address_of(from.stream),
+      py::arg("pool") = static_cast<std::uint64_t>(from.pool), py::arg("blocks") = py::tuple(blocks));
+}
+
+inline py::object error_class(const char* name) { return py::module_::import("warmalloc._errors").attr(name); }
+
+inline py::object to_python(const OutOfMemory& error) {
+  const OutOfMemory::Details& from = error.details();
+  const char* cause = "device";
+  if (from.cause == OutOfMemory::Cause::limit) cause = "limit";
+  if (from.cause == OutOfMemory::Cause::headroom) cause = "headroom";
+  py::object result = error_class("OutOfMemoryError")(error.what());
+  result.attr("__dict__")
+      .attr("update")(py::arg("cause") = cause, WARMALLOC_FIELD(device), WARMALLOC_FIELD(request),
+                      WARMALLOC_FIELD(allocated), WARMALLOC_FIELD(reserved), WARMALLOC_FIELD(pending),
+                      WARMALLOC_FIELD(largest_free_block), WARMALLOC_FIELD(limit), WARMALLOC_FIELD(device_free),
+                      WARMALLOC_FIELD(device_total));
+  return result;
+}
+
+#undef WARMALLOC_FIELD
+
+inline const char* class_name(ErrorCode code) {
+  switch (code) {
+    case ErrorCode::invalid_argument: return "InvalidArgumentError";
+    case ErrorCode::invalid_pointer: return "InvalidPointerError";
+    case ErrorCode::invalid_option: return "InvalidOptionError";
+    case ErrorCode::no_device: return "NoDeviceError";
+    case ErrorCode::device_failure: return "DeviceError";
+    case ErrorCode::unsupported: return "UnsupportedError";
+    default: return "Error";
+  }
+}
+
+inline py::object to_python(const Error& error) {
+  // The message may quote the environment, which need not be UTF-8.
+  return error_class(class_name(error.code()))(py::bytes(error.what()).attr("decode")("utf-8", "backslashreplace"));
+}
+
+template <typename Record>
+concept ReturnedRecord = std::is_same_v<Record, Stats> || std::is_same_v<Record, MemoryInfo> ||
+    std::is_same_v<Record, OptionValue> || std::is_same_v<Record, ChunkInfo>;
+
+}  // namespace warmalloc::python
+
+namespace pybind11::detail {
+
+template <>
+struct type_caster<warmalloc::python::Unsigned> {
+  PYBIND11_TYPE_CASTER(warmalloc::python::Unsigned, const_name("int"));
+
+  bool load(handle source, bool /*convert*/) {
+    value.value = warmalloc::python::to_size(source);
+    return true;
+  }
+};
+
+template <warmalloc::python::ReturnedRecord Record>
+struct type_caster<Record> {
+  static constexpr auto name = const_name("record");  // NOLINT(readability-identifier-naming)
+
+  static handle cast(const Record& record, return_value_policy /*policy*/, handle /*parent*/) {
+    return warmalloc::python::to_python(record).release();
+  }
+};
+
+}  // namespace pybind11::detail

@@ -1,0 +1,90 @@
+"""A caching GPU allocator that learns the training step."""
+
+from typing import TYPE_CHECKING
+
+from warmalloc._errors import (
+    DeviceError,
+    Error,
+    InvalidArgumentError,
+    InvalidOptionError,
+    InvalidPointerError,
+    MissingLibraryError,
+    NoDeviceError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+from warmalloc._paths import include_dir, library_dir
+from warmalloc._records import BlockInfo, ChunkInfo, MemoryInfo, OptionValue, Stats
+
+if TYPE_CHECKING:
+    from warmalloc._core import (
+        Allocator,
+        SimulatedDevice,
+        __version__,
+        _set_warmup,
+        active_devices,
+        allocated,
+        allocator,
+        effective_options,
+        empty_cache,
+        max_allocated,
+        max_reserved,
+        memory_info,
+        reserve,
+        reserved,
+        reset_peak_stats,
+        set_flags,
+        set_warmup,
+        stats,
+    )
+else:
+    # The extension loads on first use. Until then no CUDA runtime is in the process, so a framework gets the copy
+    # that it ships, and the commands that need none work without.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'warmalloc' has no attribute {name!r}")
+        from warmalloc._loader import load_core
+
+        globals()[name] = getattr(load_core(), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+__all__ = [
+    "Allocator",
+    "BlockInfo",
+    "ChunkInfo",
+    "DeviceError",
+    "Error",
+    "InvalidArgumentError",
+    "InvalidOptionError",
+    "InvalidPointerError",
+    "MemoryInfo",
+    "MissingLibraryError",
+    "NoDeviceError",
+    "OptionValue",
+    "OutOfMemoryError",
+    "SimulatedDevice",
+    "Stats",
+    "UnsupportedError",
+    "__version__",
+    "_set_warmup",
+    "active_devices",
+    "allocated",
+    "allocator",
+    "effective_options",
+    "empty_cache",
+    "include_dir",
+    "library_dir",
+    "max_allocated",
+    "max_reserved",
+    "memory_info",
+    "reserve",
+    "reserved",
+    "reset_peak_stats",
+    "set_flags",
+    "set_warmup",
+    "stats",
+]

@@ -1,0 +1,111 @@
+"""The compiled extension. Sizes are in bytes. A stream is a `cudaStream_t` as an integer; 0 is the default stream."""
+
+from collections.abc import Callable, Mapping
+
+from warmalloc._errors import OutOfMemoryError
+from warmalloc._records import ChunkInfo, MemoryInfo, OptionValue, Stats
+
+__version__: str
+
+class SimulatedDevice:
+    """Keeps the books of a GPU and holds no data. With `lagging`, work stays unfinished until it is waited for."""
+
+    def __init__(self, capacity: int = 85899345920, *, lagging: bool = False) -> None: ...
+    def create_stream(self) -> int: ...
+    def launch(self, stream: int, address: int, size: int) -> None:
+        """Queues work that touches a range."""
+
+    def finish(self, stream: int) -> None: ...
+    def set_neighbour_bytes(self, size: int) -> bool:
+        """Sets how much memory another process holds. Returns False, changing nothing, if that much is not free."""
+
+    def violations(self) -> list[str]:
+        """Every misuse of the device so far, such as releasing memory that a stream still touches."""
+
+class Allocator:
+    """The caching allocator of one device. It is thread-safe, and returns all its memory when it is collected."""
+
+    def __init__(self, device: int | SimulatedDevice = 0, **options: object) -> None:
+        """Makes an allocator of its own, which ignores the environment. `options` are members of the C++ `Options`."""
+
+    def allocate(self, size: int, stream: int = 0) -> int:
+        """Returns a block's address, or 0 for no bytes. `stream` must live until the block is freed."""
+
+    def deallocate(self, address: int) -> None:
+        """Never waits, and ignores 0. Raises InvalidPointerError for anything else that is not a live block."""
+
+    def record_stream(self, address: int, stream: int) -> None:
+        """Says that `stream` uses the block too, so that its reuse also waits for that stream's work."""
+
+    def owns(self, address: int) -> bool:
+        """Whether `address` is the start of a live block."""
+
+    def declare_permanent_stream(self, stream: int) -> None:
+        """Promises that the stream lives until it is retired, which frees its cache hits of CUDA calls."""
+
+    def retire_stream(self, stream: int) -> None:
+        """Call it before destroying a stream that was declared permanent, or whose blocks are still live."""
+
+    def set_warmup(self, on: bool) -> None: ...
+    def empty_cache(self, keep: int = 0) -> None:
+        """Returns idle memory to the driver, until `keep` bytes or the reserve is left."""
+
+    def reserve(self, size: int) -> None:
+        """Claims memory now and keeps at least that much reserved; 0 drops the claim."""
+
+    def set_limit(self, size: int) -> None:
+        """Sets a limit beside that of the options; the smaller binds. 0 lifts it."""
+
+    def set_out_of_memory_callback(self, callback: Callable[[OutOfMemoryError], bool] | None) -> None:
+        """The callback may free and allocate, and returns True to have the request tried again."""
+
+    def create_pool(self) -> int:
+        """Makes a private pool for CUDA graphs."""
+
+    def begin_capture(self, pool: int, stream: int) -> None:
+        """Serves the stream's requests from `pool`. Bracket the CUDA capture with this and `end_capture`."""
+
+    def end_capture(self, pool: int) -> None: ...
+    def release_pool(self, pool: int) -> None:
+        """Call it once the pool's graphs have finished for good."""
+
+    def stats(self) -> Stats: ...
+    def reset_peak_stats(self) -> None: ...
+    def memory_info(self) -> MemoryInfo: ...
+    def chunks(self) -> list[ChunkInfo]: ...
+    def options(self) -> list[OptionValue]: ...
+
+def allocator(device: int = 0) -> Allocator:
+    """The device's process-wide allocator, shared with C, C++ and the plug-ins. It is made on first use."""
+
+def active_devices() -> list[int]:
+    """The devices whose process-wide allocator has been made."""
+
+def set_flags(flags: Mapping[str, object]) -> None:
+    """Sets flags as if they were in the environment, which they override. Call it before the first allocation."""
+
+def effective_options(device: int = 0) -> list[OptionValue]:
+    """The options that the device's allocator has, or would be made with. It does not touch the device."""
+
+def set_warmup(on: bool) -> None:
+    """Starts or ends warmup on every device. Left alone, `planned` ends it once the step has repeated."""
+
+def _set_warmup(on: bool) -> None:
+    """Paddle's name for `set_warmup`."""
+
+def empty_cache() -> None:
+    """Returns every device's idle memory to the driver, but for the reserve."""
+
+def stats(device: int = 0) -> Stats:
+    """Zeros for a device that is not in use."""
+
+def reset_peak_stats(device: int = 0) -> None: ...
+def allocated(device: int = 0) -> int: ...
+def reserved(device: int = 0) -> int: ...
+def max_allocated(device: int = 0) -> int: ...
+def max_reserved(device: int = 0) -> int: ...
+def reserve(size: int, device: int = 0) -> None:
+    """Claims memory now and keeps it; 0 drops the claim. If it cannot be met, nothing more is held."""
+
+def memory_info(device: int = 0) -> MemoryInfo: ...
+def cuda_device_count() -> int: ...

@@ -1,0 +1,50 @@
+"""What the package raises. The extension maps the library's error codes to these."""
+
+from typing import Literal
+
+
+class Error(RuntimeError):
+    """Any failure but running out of memory."""
+
+
+class InvalidArgumentError(Error, ValueError):
+    """A size, device or pool that makes no sense."""
+
+
+class InvalidPointerError(Error, ValueError):
+    """An address that is not the start of a live block."""
+
+
+class InvalidOptionError(Error, ValueError):
+    """A bad value, a conflict, or a change after the first allocator was made. The message names the flag."""
+
+
+class NoDeviceError(Error):
+    """There is no such GPU, or no driver."""
+
+
+class DeviceError(Error):
+    """A driver call failed."""
+
+
+class UnsupportedError(Error):
+    """The device, the strategy or the framework's version cannot do this."""
+
+
+class MissingLibraryError(Error, ImportError):
+    """A shared library that warmalloc needs could not be loaded."""
+
+
+class OutOfMemoryError(MemoryError):
+    """A request that could not be met. The allocator stays usable. Sizes are in bytes."""
+
+    device: int
+    cause: Literal["device", "limit", "headroom"]
+    request: int
+    allocated: int
+    reserved: int
+    pending: int
+    largest_free_block: int
+    limit: int
+    device_free: int
+    device_total: int

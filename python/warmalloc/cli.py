@@ -1,0 +1,46 @@
+"""The `warmalloc` command."""
+
+import argparse
+import importlib
+import importlib.util
+import signal
+import sys
+from collections.abc import Sequence
+
+import warmalloc
+
+_COMMANDS = ("run", "compare", "hold", "watch", "env", "selftest")
+
+
+class _PrintVersion(argparse.Action):
+    """Like action="version", but loads the library only when asked."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print(f"warmalloc {warmalloc.__version__}")
+        parser.exit()
+
+
+def _make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="warmalloc", description=warmalloc.__doc__)
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show the version and exit")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
+    for name in _COMMANDS:
+        if importlib.util.find_spec(f"warmalloc.commands.{name}") is None:
+            continue
+        command = importlib.import_module(f"warmalloc.commands.{name}")
+        subparser = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run_command=command.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = _make_parser().parse_args(argv)
+        status: int = arguments.run_command(arguments)
+    except (warmalloc.Error, warmalloc.OutOfMemoryError) as error:
+        print(f"warmalloc: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return status
