@@ -9,11 +9,6 @@ constexpr const char* kLimitFlag = "FLAGS_gpu_memory_limit_mb";
 constexpr std::string_view kQuota = "CUDA_DEVICE_MEMORY_LIMIT";
 constexpr std::string_view kDeviceQuotaPrefix = "CUDA_DEVICE_MEMORY_LIMIT_";
 
-// The platform sets these, not the user, and an empty one means "no quota" to it.
-struct Quota : syntax::Size {
-  static std::optional<Value> parse(std::string_view text) { return text.empty() ? 0 : Size::parse(text); }
-};
-
 }  // namespace
 
 bool is_quota_variable(std::string_view name) {

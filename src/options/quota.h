@@ -10,6 +10,11 @@
 
 namespace warmalloc::internal {
 
+// The platform sets the vGPU variables, not the user, and an empty one means "no quota" to it.
+struct Quota : syntax::Size {
+  static std::optional<Value> parse(std::string_view text) { return text.empty() ? 0 : Size::parse(text); }
+};
+
 // CUDA_DEVICE_MEMORY_LIMIT, with or without a device's number.
 bool is_quota_variable(std::string_view name);
 

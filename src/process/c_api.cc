@@ -1,0 +1,200 @@
+#include "warmalloc/c_api.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <cstring>
+#include <exception>
+#include <new>
+#include <string>
+
+#include "process/registry.h"
+#include "warmalloc/process.h"
+
+namespace {
+
+using warmalloc::Error;
+using warmalloc::ErrorCode;
+namespace registry = warmalloc::internal::registry;
+
+static_assert(WARMALLOC_OK == static_cast<int>(ErrorCode::ok));
+static_assert(WARMALLOC_OUT_OF_MEMORY == static_cast<int>(ErrorCode::out_of_memory));
+static_assert(WARMALLOC_INVALID_ARGUMENT == static_cast<int>(ErrorCode::invalid_argument));
+static_assert(WARMALLOC_INVALID_POINTER == static_cast<int>(ErrorCode::invalid_pointer));
+static_assert(WARMALLOC_INVALID_OPTION == static_cast<int>(ErrorCode::invalid_option));
+static_assert(WARMALLOC_NO_DEVICE == static_cast<int>(ErrorCode::no_device));
+static_assert(WARMALLOC_DEVICE_FAILURE == static_cast<int>(ErrorCode::device_failure));
+static_assert(WARMALLOC_UNSUPPORTED == static_cast<int>(ErrorCode::unsupported));
+static_assert(WARMALLOC_INVALID_TRACE == static_cast<int>(ErrorCode::invalid_trace));
+
+// An array, since it must work when the host is out of memory and after the thread's destructors have run.
+thread_local std::array<char, 2048> last_error;
+
+[[gnu::cold]] int fail(int code, const char* text) noexcept {
+  std::snprintf(last_error.data(), last_error.size(), "%s", text);
+  return code;
+}
+
+[[gnu::cold, gnu::noinline]] int fail_with_current_exception() noexcept {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return fail(static_cast<int>(error.code()), error.what());
+  } catch (const warmalloc::OutOfMemory& error) {
+    return fail(WARMALLOC_OUT_OF_MEMORY, error.what());
+  } catch (const std::bad_alloc&) {
+    return fail(WARMALLOC_OUT_OF_MEMORY, "the host is out of memory");
+  } catch (const std::exception& error) {
+    return fail(WARMALLOC_DEVICE_FAILURE, error.what());
+  } catch (...) {
+    return fail(WARMALLOC_DEVICE_FAILURE, "a callback threw an exception of unknown type");
+  }
+}
+
+template <class Action>
+int run(const Action& action) noexcept {
+  try {
+    action();
+    return WARMALLOC_OK;
+  } catch (...) {
+    return fail_with_current_exception();
+  }
+}
+
+[[gnu::cold, gnu::noinline]] int malloc_slow(void** ptr, size_t bytes, int device, void* stream) noexcept {
+  if (ptr == nullptr) return fail(WARMALLOC_INVALID_ARGUMENT, "warmalloc_malloc: `ptr` is null");
+  *ptr = nullptr;
+  return run([&] { *ptr = warmalloc::allocator(device).allocate(bytes, stream); });
+}
+
+// The caller's structure may be older or newer than ours.
+template <class Structure, class Source>
+int fill(Structure* out, size_t size, const Source& source) noexcept {
+  if (out == nullptr) return fail(WARMALLOC_INVALID_ARGUMENT, "`out` is null");
+  if (size == 0 || size % alignof(Structure) != 0) {
+    return fail(WARMALLOC_INVALID_ARGUMENT, "`size` must be the size of the structure");
+  }
+  std::memset(out, 0, size);
+  return run([&] {
+    const Structure ours = source();
+    std::memcpy(out, &ours, std::min(size, sizeof ours));
+  });
+}
+
+warmalloc_stats to_c(const warmalloc::Stats& stats) {
+  warmalloc_stats out = {
+      .allocated = stats.allocated,
+      .reserved = stats.reserved,
+      .max_allocated = stats.max_allocated,
+      .max_reserved = stats.max_reserved,
+      .requested = stats.requested,
+      .pending = stats.pending,
+      .on_host = stats.on_host,
+      .max_requested = stats.max_requested,
+      .max_on_host = stats.max_on_host,
+      .max_allocated_in_warmup = stats.max_allocated_in_warmup,
+      .max_allocated_after_warmup = stats.max_allocated_after_warmup,
+      .max_reserved_in_warmup = stats.max_reserved_in_warmup,
+      .max_reserved_after_warmup = stats.max_reserved_after_warmup,
+      .limit = stats.limit,
+      .reserve = stats.reserve,
+      .address_space = stats.address_space,
+      .allocations = stats.allocations,
+      .frees = stats.frees,
+      .driver_calls = stats.driver_calls,
+      .waits = stats.waits,
+      .out_of_memory_errors = stats.out_of_memory_errors,
+      .large_requests = stats.large_requests,
+      .planned_requests = stats.planned_requests,
+      .pages_moved = stats.pages_moved,
+      .plans_made = stats.plans_made,
+      .plan_share = stats.plan_share,
+      .strategy = to_string(stats.strategy),
+      .phase = to_string(stats.phase),
+      .no_plan_reason = {},
+  };
+  stats.no_plan_reason.copy(out.no_plan_reason, sizeof out.no_plan_reason - 1);
+  return out;
+}
+
+warmalloc_memory_info to_c(const warmalloc::MemoryInfo& info) {
+  return {.total = info.total,
+          .used = info.used,
+          .free = info.free,
+          .outside = info.outside,
+          .device_total = info.device_total};
+}
+
+}  // namespace
+
+// This and warmalloc_free are the hot path: one atomic load, and then the allocator's inlined cache hit.
+int warmalloc_malloc(void** ptr, size_t bytes, int device, void* stream) {
+  warmalloc::internal::Core* core = registry::find_core(device);
+  if (core == nullptr || ptr == nullptr) [[unlikely]] {
+    return malloc_slow(ptr, bytes, device, stream);
+  }
+  try {
+    *ptr = core->allocate(bytes, stream);
+    return WARMALLOC_OK;
+  } catch (...) {
+    *ptr = nullptr;
+    return fail_with_current_exception();
+  }
+}
+
+int warmalloc_free(void* ptr) {
+  if (ptr == nullptr || registry::release(ptr)) [[likely]] {
+    return WARMALLOC_OK;
+  }
+  return fail(WARMALLOC_INVALID_POINTER, registry::report_foreign_pointer("free", ptr));
+}
+
+int warmalloc_record_stream(void* ptr, void* stream) {
+  if (ptr == nullptr) return WARMALLOC_OK;
+  warmalloc::Allocator* owner = registry::find_owner(ptr);
+  if (owner == nullptr) {
+    return fail(WARMALLOC_INVALID_POINTER, registry::report_foreign_pointer("record a stream for", ptr));
+  }
+  return run([&] { owner->record_stream(ptr, stream); });
+}
+
+int warmalloc_set_warmup(int on) {
+  return run([&] { warmalloc::set_warmup(on != 0); });
+}
+
+int warmalloc_empty_cache() { return run(warmalloc::empty_cache); }
+
+const char* warmalloc_last_error() { return last_error.data(); }
+
+int warmalloc_set_flag(const char* name, const char* value) {
+  if (name == nullptr || value == nullptr) {
+    return fail(WARMALLOC_INVALID_ARGUMENT, "warmalloc_set_flag: `name` or `value` is null");
+  }
+  return run([&] { warmalloc::set_flags({{std::string(name), std::string(value)}}); });
+}
+
+int warmalloc_reserve(size_t bytes, int device) {
+  return run([&] { warmalloc::reserve(bytes, device); });
+}
+
+int warmalloc_declare_permanent_stream(int device, void* stream) {
+  return run([&] { warmalloc::allocator(device).declare_permanent_stream(stream); });
+}
+
+int warmalloc_retire_stream(int device, void* stream) {
+  return run([&] {
+    if (warmalloc::Allocator* made = registry::find(device)) made->retire_stream(stream);
+  });
+}
+
+int warmalloc_get_stats(warmalloc_stats* out, size_t size, int device) {
+  return fill(out, size, [&] { return to_c(warmalloc::stats(device)); });
+}
+
+int warmalloc_reset_peak_stats(int device) {
+  return run([&] { warmalloc::reset_peak_stats(device); });
+}
+
+int warmalloc_get_memory_info(warmalloc_memory_info* out, size_t size, int device) {
+  return fill(out, size, [&] { return to_c(warmalloc::memory_info(device)); });
+}

@@ -1,0 +1,45 @@
+#include "warmalloc/process.h"
+
+#include "process/registry.h"
+
+namespace warmalloc {
+
+namespace registry = internal::registry;
+
+Allocator& allocator(int device) { return registry::find_or_make(device); }
+
+std::vector<int> active_devices() { return registry::active_devices(); }
+
+void set_flags(const Flags& flags) { registry::set_flags(flags); }
+
+std::vector<OptionValue> effective_options(int device) {
+  const Allocator* made = registry::find(device);
+  const Flags flags = registry::flags();
+  return describe(made != nullptr ? made->options() : parse_options(flags, device), flags, device);
+}
+
+bool deallocate(void* pointer) noexcept {
+  if (pointer == nullptr || registry::release(pointer)) return true;
+  registry::report_foreign_pointer("free", pointer);
+  return false;
+}
+
+void set_warmup(bool on) { registry::set_warmup(on); }
+
+void empty_cache() {
+  for (const int device : active_devices()) allocator(device).empty_cache();
+}
+
+Stats stats(int device) {
+  if (const Allocator* made = registry::find(device)) return made->stats();
+  Stats unused;
+  unused.strategy = parse_options(registry::flags(), device).strategy;
+  unused.no_plan_reason = "the device is not in use";
+  return unused;
+}
+
+void reset_peak_stats(int device) {
+  if (Allocator* made = registry::find(device)) made->reset_peak_stats();
+}
+
+}  // namespace warmalloc

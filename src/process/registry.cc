@@ -1,0 +1,181 @@
+#include "process/registry.h"
+
+#include <pthread.h>
+
+#include <cstdlib>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "absl/strings/str_format.h"
+#include "process/settings.h"
+#include "support/log.h"
+#include "warmalloc/simulated_device.h"
+
+namespace warmalloc::internal::registry {
+namespace {
+
+// Nothing here is ever destroyed.
+constinit std::array<std::atomic<Allocator*>, kMaxDevices> allocators_in_order_made{};
+constinit std::array<std::atomic<Allocator*>, kMaxDevices> allocator_by_device{};
+constinit std::atomic<LogLevel> log_level = LogLevel::warning;
+constinit std::atomic<bool> is_exiting = false;
+
+// Guards what follows, and is taken before any allocator's own lock.
+constinit std::mutex mutex;
+constinit std::size_t allocators_made = 0;
+constinit std::optional<bool> warmup;  // Empty until the program sets it: only then may `planned` end it by itself.
+
+Settings& settings() {
+  static auto& instance = *new Settings;
+  return instance;
+}
+
+// Returns the first allocator for which `accepts` holds, or null.
+template <class Predicate>
+Allocator* find_if(const Predicate& accepts) {
+  for (const auto& slot : allocators_in_order_made) {
+    Allocator* allocator = slot.load(std::memory_order_acquire);
+    if (allocator == nullptr || accepts(*allocator)) return allocator;
+  }
+  return nullptr;
+}
+
+template <class Action>
+void for_each(const Action& act) {
+  find_if([&](Allocator& allocator) {
+    act(allocator);
+    return false;
+  });
+}
+
+void warn_of_late_changes() {
+  for (const std::string& name : settings().take_late_changes()) {
+    Log(log_level).write(LogLevel::warning, "%s has no effect: it was set after the first allocator was made", name);
+  }
+}
+
+// Handlers run in reverse order of registration. This one is registered once a device is open, so it runs before the
+// CUDA runtime shuts down. Static destructors that run later may still free their blocks.
+void at_exit() {
+  is_exiting = true;
+  for_each([](Allocator& allocator) {
+    Core::of(allocator).flush_trace();
+    Core::of(allocator).abandon_device();
+  });
+  const std::unique_lock lock(mutex, std::try_to_lock);
+  if (lock) warn_of_late_changes();
+}
+
+// A child must not inherit a lock that one of its parent's other threads holds.
+void before_fork() {
+  mutex.lock();
+  for_each([](Allocator& allocator) { Core::of(allocator).before_fork(); });
+}
+
+void after_fork_in_parent() {
+  for_each([](Allocator& allocator) { Core::of(allocator).after_fork_in_parent(); });
+  mutex.unlock();
+}
+
+void after_fork_in_child() {
+  for_each([](Allocator& allocator) { Core::of(allocator).after_fork_in_child(); });
+  mutex.unlock();
+}
+
+[[gnu::constructor]] void watch_for_forks() { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); }
+
+std::shared_ptr<Device> open_device(int device, const Options& options) {
+  if (options.device == DeviceKind::cuda) return open_cuda_device(device);
+  return std::make_shared<SimulatedDevice>(
+      SimulatedDevice::Config{.capacity = options.simulated_memory, .ordinal = device});
+}
+
+Allocator& make(int device) {
+  if (is_exiting) throw Error(ErrorCode::no_device, "no allocator can be made while the process exits");
+  warn_of_late_changes();
+  Flags flags = settings().flags();
+  const Options options = parse_options(flags, device);
+  auto made = std::make_unique<Allocator>(open_device(device, options), options);
+  if (warmup) made->set_warmup(*warmup);
+
+  // Nothing fails from here on.
+  Allocator* allocator = made.release();
+  Core* core = &Core::of(*allocator);
+  if (allocators_made == 0) {
+    settings().freeze(std::move(flags));
+    log_level = options.log_level;
+    first_core.store(core, std::memory_order_release);
+    std::atexit(at_exit);
+  }
+  allocators_in_order_made[allocators_made++].store(allocator, std::memory_order_release);
+  allocator_by_device[static_cast<std::size_t>(device)].store(allocator, std::memory_order_release);
+  core_by_device[static_cast<std::size_t>(device)].store(core, std::memory_order_release);
+  return *allocator;
+}
+
+}  // namespace
+
+bool release_on_later_devices(void* pointer) noexcept {
+  const Core* tried = first_core.load(std::memory_order_relaxed);
+  const auto releases = [&](Allocator& allocator) {
+    Core& core = Core::of(allocator);
+    return &core != tried && core.release(pointer);
+  };
+  return find_if(releases) != nullptr;
+}
+
+Allocator* find(int device) {
+  if (device < 0 || device >= kMaxDevices) {
+    throw Error(ErrorCode::no_device,
+                absl::StrFormat("there is no device %d: numbers run from 0 to %d at most", device, kMaxDevices - 1));
+  }
+  return allocator_by_device[static_cast<std::size_t>(device)].load(std::memory_order_acquire);
+}
+
+Allocator& find_or_make(int device) {
+  if (Allocator* allocator = find(device)) return *allocator;
+  const std::lock_guard lock(mutex);
+  Allocator* made_meanwhile = find(device);
+  return made_meanwhile != nullptr ? *made_meanwhile : make(device);
+}
+
+Allocator* find_owner(const void* pointer) noexcept {
+  return find_if([&](const Allocator& allocator) { return allocator.owns(pointer); });
+}
+
+std::vector<int> active_devices() {
+  std::vector<int> devices;
+  for (int device = 0; device < kMaxDevices; ++device) {
+    if (find(device) != nullptr) devices.push_back(device);
+  }
+  return devices;
+}
+
+Flags flags() {
+  const std::lock_guard lock(mutex);
+  warn_of_late_changes();
+  return settings().flags();
+}
+
+void set_flags(const Flags& changes) {
+  const std::lock_guard lock(mutex);
+  settings().set(changes, active_devices());
+}
+
+void set_warmup(bool on) {
+  const std::lock_guard lock(mutex);
+  warmup = on;
+  for_each([&](Allocator& allocator) { allocator.set_warmup(on); });
+}
+
+const char* report_foreign_pointer(const char* action, const void* pointer) noexcept {
+  thread_local std::array<char, 192> text;
+  absl::SNPrintF(text.data(), text.size(),
+                 "cannot %s %p: it is not a live block of any device. It was freed already, or came from elsewhere",
+                 action, pointer);
+  Log(log_level).write(LogLevel::error, "%s", text.data());
+  return text.data();
+}
+
+}  // namespace warmalloc::internal::registry
