@@ -1,0 +1,17 @@
+// Takes the place of the CUDA device in a build without the toolkit.
+#include "warmalloc/device.h"
+#include "warmalloc/errors.h"
+
+namespace warmalloc {
+namespace {
+
+constexpr const char* kBuiltWithoutCuda =
+    "this warmalloc was built without CUDA; install CUDA Toolkit 12 or 13 and build it again";
+
+}  // namespace
+
+std::shared_ptr<Device> open_cuda_device(int /*ordinal*/) { throw Error(ErrorCode::no_device, kBuiltWithoutCuda); }
+
+int cuda_device_count() { throw Error(ErrorCode::no_device, kBuiltWithoutCuda); }
+
+}  // namespace warmalloc

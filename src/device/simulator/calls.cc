@@ -1,0 +1,203 @@
+// SimulatedDevice as an allocator sees it.
+#include <algorithm>
+
+#include "device/simulator/state.h"
+
+namespace warmalloc {
+namespace {
+
+using Call = SimulatedDevice::Call;
+using Code = DeviceStatus::Code;
+
+constexpr DeviceStatus kShutDown{Code::shut_down, "the driver is shutting down"};
+constexpr DeviceStatus kUnsupported{Code::unsupported, "the simulated device is configured without this"};
+
+bool is_forbidden_during_capture(Call call) {
+  return call == Call::free || call == Call::query_fence || call == Call::wait_fence || call == Call::free_addresses ||
+         call == Call::destroy_page || call == Call::unmap_pages || call == Call::destroy_pool ||
+         call == Call::pool_trim;
+}
+
+}  // namespace
+
+const char* to_string(Call call) noexcept {
+  static constexpr std::array kNames = {
+      "free_memory",   "allocate",    "free",         "inspect_stream",    "create_fence",   "destroy_fence",
+      "record_fence",  "query_fence", "wait_fence",   "reserve_addresses", "free_addresses", "create_page",
+      "destroy_page",  "map_page",    "grant_access", "unmap_pages",       "create_pool",    "destroy_pool",
+      "pool_allocate", "pool_free",   "pool_trim",    "pool_reserved",     "enable_peer"};
+  static_assert(kNames.size() == static_cast<std::size_t>(Call::enable_peer) + 1);
+  const auto index = static_cast<std::size_t>(call);
+  return index < kNames.size() ? kNames[index] : "unknown";
+}
+
+void SimulatedDevice::State::run_hook(Call call, std::unique_lock<std::mutex>& lock) const {
+  auto kept_alive = hook;
+  lock.unlock();
+  (*kept_alive)(call);
+  kept_alive.reset();
+  lock.lock();
+}
+
+DeviceStatus SimulatedDevice::State::admit(Call call) {
+  ++calls[static_cast<std::size_t>(call)];
+  violations.enter(to_string(call));
+  if (has_answered_shut_down) {
+    violations.add("called after the driver had shut down");
+    return kShutDown;
+  }
+  const DeviceStatus status = shutting_down ? kShutDown : next_injected_failure(call);
+  has_answered_shut_down = status.code == Code::shut_down;
+  if (timeline.any_capture() && is_forbidden_during_capture(call)) violations.add("called while a capture is open");
+  return supports(call) || !status.ok() ? status : kUnsupported;
+}
+
+DeviceStatus SimulatedDevice::State::next_injected_failure(Call call) {
+  DeviceStatus status;
+  for (Failure& failure : failures) {
+    if (failure.call.value_or(call) != call) continue;
+    if (failure.nth > 1) {
+      --failure.nth;
+      continue;
+    }
+    if (failure.times != Failure::kSticky) --failure.times;
+    status = {failure.code, "injected failure"};
+  }
+  if (status.ok()) return status;
+  ++injected_failures;
+  std::erase_if(failures, [](const Failure& failure) { return failure.times == 0; });
+  return status;
+}
+
+bool SimulatedDevice::State::supports(Call call) const {
+  if (call >= Call::reserve_addresses && call <= Call::unmap_pages) return config.page_size != 0;
+  if (call >= Call::create_pool && call <= Call::pool_reserved) return config.pool_granularity != 0;
+  return true;
+}
+
+DeviceInfo SimulatedDevice::info() const {
+  const Config& config = state_->config;
+  return {.name = "simulated device",
+          .ordinal = config.ordinal,
+          .total_memory = config.capacity,
+          .page_size = config.page_size,
+          .pool_granularity = config.pool_granularity,
+          .has_host_pages = config.page_size != 0 && config.host_capacity != 0};
+}
+
+DeviceStatus SimulatedDevice::free_memory(std::size_t& bytes) noexcept {
+  return state_->serve(Call::free_memory, [&] {
+    bytes = state_->machine.device.available();
+    return DeviceStatus{};
+  });
+}
+
+DeviceStatus SimulatedDevice::allocate(std::size_t bytes, Address& address) noexcept {
+  return state_->serve(Call::allocate, [&] { return state_->chunks.allocate(bytes, address); });
+}
+
+DeviceStatus SimulatedDevice::free(Address address) noexcept {
+  return state_->serve(Call::free, [&] { return state_->chunks.free(address); });
+}
+
+DeviceStatus SimulatedDevice::inspect_stream(Stream stream, StreamInfo& info) noexcept {
+  return state_->serve(Call::inspect_stream, [&] {
+    const auto queue = state_->timeline.find(stream);
+    if (!queue) return internal::simulator::kDeadStream;
+    info = {.id = queue->capturing ? 0 : queue->id, .capturing = queue->capturing};
+    return DeviceStatus{};
+  });
+}
+
+DeviceStatus SimulatedDevice::create_fence(Fence& fence) noexcept {
+  return state_->serve(Call::create_fence, [&] {
+    fence = state_->timeline.create_fence();
+    return DeviceStatus{};
+  });
+}
+
+DeviceStatus SimulatedDevice::destroy_fence(Fence fence) noexcept {
+  return state_->serve(Call::destroy_fence, [&] { return state_->timeline.destroy_fence(fence); });
+}
+
+DeviceStatus SimulatedDevice::record_fence(Fence fence, Stream stream, std::uint64_t stream_id) noexcept {
+  return state_->serve(Call::record_fence, [&] { return state_->timeline.record_fence(fence, stream, stream_id); });
+}
+
+DeviceStatus SimulatedDevice::query_fence(Fence fence) noexcept {
+  return state_->serve(Call::query_fence, [&] { return state_->timeline.query_fence(fence); });
+}
+
+DeviceStatus SimulatedDevice::wait_fence(Fence fence, std::chrono::milliseconds timeout) noexcept {
+  return state_->serve(Call::wait_fence, [&] { return state_->timeline.wait_fence(fence, timeout != kForever); });
+}
+
+DeviceStatus SimulatedDevice::reserve_addresses(std::size_t bytes, Address& address) noexcept {
+  return state_->serve(Call::reserve_addresses, [&] { return state_->pages.reserve_addresses(bytes, address); });
+}
+
+DeviceStatus SimulatedDevice::free_addresses(Address address, std::size_t bytes) noexcept {
+  return state_->serve(Call::free_addresses, [&] { return state_->pages.free_addresses({address, bytes}); });
+}
+
+DeviceStatus SimulatedDevice::create_page(PageLocation location, Page& page) noexcept {
+  return state_->serve(Call::create_page, [&] {
+    if (location == PageLocation::host && state_->config.host_capacity == 0) return kUnsupported;
+    return state_->pages.create(location, page);
+  });
+}
+
+DeviceStatus SimulatedDevice::destroy_page(Page page) noexcept {
+  return state_->serve(Call::destroy_page, [&] { return state_->pages.destroy(page); });
+}
+
+DeviceStatus SimulatedDevice::map_page(Address address, Page page) noexcept {
+  return state_->serve(Call::map_page, [&] { return state_->pages.map(address, page); });
+}
+
+DeviceStatus SimulatedDevice::grant_access(Address address, std::size_t bytes) noexcept {
+  return state_->serve(Call::grant_access, [&] {
+    return state_->pages.grant({address, bytes}, 1 + state_->peers.size());
+  });
+}
+
+DeviceStatus SimulatedDevice::unmap_pages(Address address, std::size_t bytes) noexcept {
+  return state_->serve(Call::unmap_pages, [&] { return state_->pages.unmap({address, bytes}); });
+}
+
+DeviceStatus SimulatedDevice::create_pool(std::size_t max_bytes, Pool& pool) noexcept {
+  return state_->serve(Call::create_pool, [&] { return state_->pools.create(max_bytes, pool); });
+}
+
+DeviceStatus SimulatedDevice::destroy_pool(Pool pool) noexcept {
+  return state_->serve(Call::destroy_pool, [&] { return state_->pools.destroy(pool); });
+}
+
+DeviceStatus SimulatedDevice::pool_allocate(Pool pool, std::size_t bytes, Stream stream, Address& address) noexcept {
+  return state_->serve(Call::pool_allocate, [&] { return state_->pools.allocate(pool, bytes, stream, address); });
+}
+
+DeviceStatus SimulatedDevice::pool_free(Address address, Stream stream, std::uint64_t stream_id) noexcept {
+  return state_->serve(Call::pool_free, [&] { return state_->pools.free(address, stream, stream_id); });
+}
+
+DeviceStatus SimulatedDevice::pool_trim(Pool pool, std::size_t keep_bytes) noexcept {
+  return state_->serve(Call::pool_trim, [&] { return state_->pools.trim(pool, keep_bytes); });
+}
+
+DeviceStatus SimulatedDevice::pool_reserved(Pool pool, std::size_t& bytes) noexcept {
+  return state_->serve(Call::pool_reserved, [&] { return state_->pools.reserved(pool, bytes); });
+}
+
+DeviceStatus SimulatedDevice::enable_peer(int peer) noexcept {
+  return state_->serve(Call::enable_peer, [&] {
+    if (peer < 0) return DeviceStatus{Code::failed, "no such device"};
+    std::vector<int>& peers = state_->peers;
+    if (peer != state_->config.ordinal && std::find(peers.begin(), peers.end(), peer) == peers.end()) {
+      peers.push_back(peer);
+    }
+    return DeviceStatus{};
+  });
+}
+
+}  // namespace warmalloc

@@ -1,0 +1,140 @@
+#include "device/simulator/timeline.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace warmalloc::internal::simulator {
+namespace {
+
+constexpr DeviceStatus kNotReady{DeviceStatus::Code::not_ready, "the fence has not completed"};
+
+// Far from the small numbers that traces and tests use as handles.
+constexpr std::uintptr_t kFirstHandle = 0x5700'0000'0000;
+
+}  // namespace
+
+std::shared_ptr<Queue> Timeline::new_queue() { return std::make_shared<Queue>(Queue{.id = ++last_id_}); }
+
+Stream Timeline::create_stream() {
+  std::shared_ptr<Queue> queue = new_queue();
+  auto* stream = std::bit_cast<Stream>(kFirstHandle + queue->id * kAlignment);
+  if (!spare_handles_.empty()) {
+    stream = spare_handles_.back();
+    spare_handles_.pop_back();
+  }
+  streams_[stream] = std::move(queue);
+  return stream;
+}
+
+void Timeline::destroy_stream(Stream stream) {
+  if (stream == nullptr) return violations_.add("the default stream cannot be destroyed");
+  const std::shared_ptr<Queue> queue = find(stream);
+  if (!queue) return;
+  if (queue->capturing) set_capturing(stream, false);
+  streams_[stream] = nullptr;
+  spare_handles_.push_back(stream);
+}
+
+std::shared_ptr<Queue> Timeline::find(Stream stream, std::uint64_t id) {
+  const auto [entry, is_new] = streams_.try_emplace(stream);
+  if (is_new) entry->second = new_queue();
+  if (entry->second && (id == 0 || id == entry->second->id)) return entry->second;
+  violations_.add(entry->second ? "the stream was destroyed, and its handle names another" : kDeadStream.message,
+                  std::bit_cast<Address>(stream));
+  return nullptr;
+}
+
+Mark Timeline::mark(const std::shared_ptr<Queue>& queue) {
+  if (!lagging_ && !queue->blocked) return {};
+  return {queue, ++now_};
+}
+
+bool Timeline::has_passed(const Mark& mark) const {
+  return !mark.queue || mark.time <= std::max(mark.queue->finished, all_finished_);
+}
+
+void Timeline::launch(Stream stream, Range range) {
+  const std::shared_ptr<Queue> queue = find(stream);
+  if (!queue || queue->capturing) return;
+  Mark end = mark(queue);
+  if (!has_passed(end)) unfinished_.push_back({std::move(end), range});
+}
+
+void Timeline::finish_until(Queue& queue, std::uint64_t time) {
+  queue.finished = std::max(queue.finished, time);
+  std::erase_if(unfinished_, [this](const Work& work) { return has_passed(work.mark); });
+}
+
+void Timeline::finish(Stream stream) {
+  if (const std::shared_ptr<Queue> queue = find(stream)) finish_until(*queue, now_);
+}
+
+void Timeline::finish_all() {
+  all_finished_ = now_;
+  unfinished_.clear();
+}
+
+void Timeline::set_blocked(Stream stream, bool blocked) {
+  const std::shared_ptr<Queue> queue = find(stream);
+  if (!queue) return;
+  queue->blocked = blocked;
+  if (!blocked && !lagging_) finish_until(*queue, now_);
+}
+
+bool Timeline::is_busy(Range range, const Queue* except) const {
+  return std::any_of(unfinished_.begin(), unfinished_.end(),
+                     [&](const Work& work) { return work.range.overlaps(range) && work.mark.queue.get() != except; });
+}
+
+void Timeline::set_capturing(Stream stream, bool capturing) {
+  const std::shared_ptr<Queue> queue = find(stream);
+  if (!queue) return;
+  if (queue->capturing == capturing) {
+    return violations_.add(capturing ? "the stream is being captured already" : "the stream is not being captured",
+                           std::bit_cast<Address>(stream));
+  }
+  queue->capturing = capturing;
+  captures_ = capturing ? captures_ + 1 : captures_ - 1;
+}
+
+Device::Fence Timeline::create_fence() {
+  const Device::Fence fence{++last_fence_};
+  fences_.try_emplace(fence);
+  return fence;
+}
+
+DeviceStatus Timeline::refuse_dead(Device::Fence fence) {
+  return violations_.refuse("no such fence", static_cast<Address>(fence));
+}
+
+DeviceStatus Timeline::destroy_fence(Device::Fence fence) {
+  return fences_.erase(fence) == 0 ? refuse_dead(fence) : DeviceStatus{};
+}
+
+DeviceStatus Timeline::record_fence(Device::Fence fence, Stream stream, std::uint64_t stream_id) {
+  const auto entry = fences_.find(fence);
+  if (entry == fences_.end()) return refuse_dead(fence);
+  const std::shared_ptr<Queue> queue = find(stream, stream_id);
+  if (!queue) return kDeadStream;
+  if (queue->capturing) return kCapturing;
+  entry->second = mark(queue);
+  return {};
+}
+
+DeviceStatus Timeline::query_fence(Device::Fence fence) {
+  const auto entry = fences_.find(fence);
+  if (entry == fences_.end()) return refuse_dead(fence);
+  return has_passed(entry->second) ? DeviceStatus{} : kNotReady;
+}
+
+DeviceStatus Timeline::wait_fence(Device::Fence fence, bool timed) {
+  const auto entry = fences_.find(fence);
+  if (entry == fences_.end()) return refuse_dead(fence);
+  const Mark& awaited = entry->second;
+  if (has_passed(awaited)) return {};
+  if (timed && awaited.queue->blocked) return kNotReady;
+  finish_until(*awaited.queue, awaited.time);
+  return {};
+}
+
+}  // namespace warmalloc::internal::simulator
