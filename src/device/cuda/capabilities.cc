@@ -1,0 +1,100 @@
+#include "device/cuda/capabilities.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <optional>
+
+namespace warmalloc::internal::cuda {
+namespace {
+
+// The cost of mapping follows the number of pages, so smaller ones are not used even where they are allowed.
+constexpr std::size_t kMinPageSize = std::size_t{2} << 20;
+// No call reports it.
+constexpr std::size_t kPoolGranularity = std::size_t{32} << 20;
+
+// By number, since the headers of early CUDA 12 lack the names.
+constexpr auto kHostNumaId = static_cast<CUdevice_attribute>(134);
+constexpr auto kHostNumaPagesSupported = static_cast<CUdevice_attribute>(141);
+constexpr auto kHostPagesSupported = static_cast<CUdevice_attribute>(145);
+constexpr auto kLocationHost = static_cast<CUmemLocationType>(2);
+constexpr auto kLocationHostNuma = static_cast<CUmemLocationType>(3);
+
+class Probe {
+ public:
+  Probe(const Driver& driver, CUdevice device) : driver_(driver), device_(device) {}
+
+  // Empty if the driver is too old to know the attribute.
+  std::optional<int> attribute(CUdevice_attribute which) const {
+    int value = 0;
+    if (driver_.get_attribute(&value, which, device_) != CUDA_SUCCESS) return std::nullopt;
+    return value;
+  }
+
+  bool supports(CUdevice_attribute which) const { return attribute(which).value_or(0) != 0; }
+
+  // 0 if there are no such pages.
+  std::size_t page_size(const CUmemAllocationProp& page) const {
+    std::size_t bytes = 0;
+    if (driver_.get_granularity(&bytes, &page, CU_MEM_ALLOC_GRANULARITY_MINIMUM) != CUDA_SUCCESS) return 0;
+    return std::has_single_bit(bytes) ? std::max(bytes, kMinPageSize) : 0;
+  }
+
+ private:
+  const Driver& driver_;
+  CUdevice device_;
+};
+
+CUmemAllocationProp page_in(CUmemLocationType location, int id) {
+  CUmemAllocationProp page{};
+  page.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  page.location.type = location;
+  page.location.id = id;
+  return page;
+}
+
+// Prefers the kind that is not bound to one NUMA node, and so can draw on all of the host's memory.
+std::optional<CUmemAllocationProp> find_host_page(const Probe& probe) {
+  if (probe.supports(kHostPagesSupported)) return page_in(kLocationHost, 0);
+  // NUMA pages are older than their attribute, so without it the granularity query decides.
+  if (probe.attribute(kHostNumaPagesSupported) == 0) return std::nullopt;
+  return page_in(kLocationHostNuma, std::max(probe.attribute(kHostNumaId).value_or(0), 0));
+}
+
+void find_pages(const Probe& probe, Capabilities& capabilities) {
+  if (!probe.supports(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)) return;
+  DeviceInfo& info = capabilities.info;
+  capabilities.device_page = page_in(CU_MEM_LOCATION_TYPE_DEVICE, info.ordinal);
+  // Without this, a network card could not register our blocks as it can those of cudaMalloc.
+  if (probe.supports(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)) {
+    capabilities.device_page.allocFlags.gpuDirectRDMACapable = 1;
+  }
+  info.page_size = probe.page_size(capabilities.device_page);
+
+  if (const std::optional<CUmemAllocationProp> host_page = find_host_page(probe)) {
+    const std::size_t host_page_size = probe.page_size(*host_page);
+    info.has_host_pages = host_page_size != 0 && host_page_size <= info.page_size;
+    capabilities.host_page = *host_page;
+  }
+}
+
+}  // namespace
+
+DeviceStatus find_capabilities(const Driver& driver, int ordinal, Capabilities& capabilities) {
+  DeviceInfo& info = capabilities.info;
+  CUdevice device = 0;
+  std::array<char, 256> name{};
+  CUresult result = driver.get_device(&device, ordinal);
+  if (result == CUDA_SUCCESS) result = driver.get_name(name.data(), name.size() - 1, device);
+  if (result == CUDA_SUCCESS) result = driver.get_total_memory(&info.total_memory, device);
+  if (result != CUDA_SUCCESS) return to_status(result);
+  info.name = name.data();
+  info.ordinal = ordinal;
+
+  const Probe probe(driver, device);
+  if (probe.supports(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)) info.pool_granularity = kPoolGranularity;
+  find_pages(probe, capabilities);
+  return {};
+}
+
+}  // namespace warmalloc::internal::cuda

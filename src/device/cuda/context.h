@@ -1,0 +1,50 @@
+// Makes CUDA calls on one GPU, and leaves the calling thread as it was.
+#pragma once
+
+#include "device/cuda/driver.h"
+
+namespace warmalloc::internal::cuda {
+
+// A GPU's primary context. It is switched through the driver: cudaSetDevice, asked to restore device 0 on a thread
+// that had none, would create a context there.
+class Context {
+ public:
+  // The context is never released, just as the runtime keeps it until exit.
+  DeviceStatus open(const Driver& driver, int ordinal) noexcept {
+    driver_ = &driver;
+    CUdevice device = 0;
+    const DeviceStatus status = to_status(driver.get_device(&device, ordinal));
+    return status.ok() ? to_status(driver.retain_primary_context(&context_, device)) : status;
+  }
+
+  // `body` returns a CUresult, a cudaError_t or a DeviceStatus.
+  template <class Body>
+  DeviceStatus run(const Body& body) const noexcept {
+    CUcontext previous = nullptr;
+    if (const CUresult result = driver_->get_context(&previous); result != CUDA_SUCCESS) return to_status(result);
+    if (previous == context_) return to_status(body());
+    if (const CUresult result = driver_->set_context(context_); result != CUDA_SUCCESS) return to_status(result);
+    const DeviceStatus status = to_status(body());
+    driver_->set_context(previous);
+    return status;
+  }
+
+  // For calls that would otherwise break a graph capture, even one on another thread.
+  template <class Body>
+  DeviceStatus run_relaxed(const Body& body) const noexcept {
+    return run([&] {
+      cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+      DeviceStatus status = to_status(cudaThreadExchangeStreamCaptureMode(&mode));
+      if (!status.ok()) return status;
+      status = to_status(body());
+      if (status.code != DeviceStatus::Code::shut_down) cudaThreadExchangeStreamCaptureMode(&mode);
+      return status;
+    });
+  }
+
+ private:
+  const Driver* driver_ = nullptr;
+  CUcontext context_ = nullptr;
+};
+
+}  // namespace warmalloc::internal::cuda

@@ -1,0 +1,60 @@
+// Device, on a GPU.
+#pragma once
+
+#include <mutex>
+
+#include "absl/container/inlined_vector.h"
+#include "device/cuda/capabilities.h"
+#include "device/cuda/context.h"
+
+namespace warmalloc::internal::cuda {
+
+class CudaDevice final : public Device {
+ public:
+  // Creates the GPU's primary context. Throws Error(no_device).
+  explicit CudaDevice(int ordinal);
+
+  DeviceInfo info() const override { return capabilities_.info; }
+
+  // memory.cc
+  DeviceStatus free_memory(std::size_t& bytes) noexcept override;
+  DeviceStatus allocate(std::size_t bytes, Address& address) noexcept override;
+  DeviceStatus free(Address address) noexcept override;
+  DeviceStatus reserve_addresses(std::size_t bytes, Address& address) noexcept override;
+  DeviceStatus free_addresses(Address address, std::size_t bytes) noexcept override;
+  DeviceStatus create_page(PageLocation location, Page& page) noexcept override;
+  DeviceStatus destroy_page(Page page) noexcept override;
+  DeviceStatus map_page(Address address, Page page) noexcept override;
+  DeviceStatus grant_access(Address address, std::size_t bytes) noexcept override;
+  DeviceStatus unmap_pages(Address address, std::size_t bytes) noexcept override;
+  DeviceStatus create_pool(std::size_t max_bytes, Pool& pool) noexcept override;
+  DeviceStatus destroy_pool(Pool pool) noexcept override;
+  DeviceStatus pool_trim(Pool pool, std::size_t keep_bytes) noexcept override;
+  DeviceStatus pool_reserved(Pool pool, std::size_t& bytes) noexcept override;
+  DeviceStatus enable_peer(int peer) noexcept override;
+
+  // streams.cc
+  DeviceStatus inspect_stream(Stream stream, StreamInfo& info) noexcept override;
+  DeviceStatus create_fence(Fence& fence) noexcept override;
+  DeviceStatus destroy_fence(Fence fence) noexcept override;
+  DeviceStatus record_fence(Fence fence, Stream stream, std::uint64_t stream_id) noexcept override;
+  DeviceStatus query_fence(Fence fence) noexcept override;
+  DeviceStatus wait_fence(Fence fence, std::chrono::milliseconds timeout) noexcept override;
+  DeviceStatus pool_allocate(Pool pool, std::size_t bytes, Stream stream, Address& address) noexcept override;
+  DeviceStatus pool_free(Address address, Stream stream, std::uint64_t stream_id) noexcept override;
+
+ private:
+  static constexpr std::size_t kUsualGpus = 8;
+
+  DeviceStatus open_chunks_to(int peer) const;
+
+  const Driver driver_;
+  Context context_;
+  Capabilities capabilities_;
+
+  std::mutex mutex_;  // Guards the two below.
+  absl::InlinedVector<int, kUsualGpus> peers_;
+  absl::InlinedVector<cudaMemPool_t, 1> pools_;
+};
+
+}  // namespace warmalloc::internal::cuda

@@ -1,0 +1,63 @@
+#include "device/cuda/driver.h"
+
+#include "absl/strings/str_cat.h"
+#include "warmalloc/errors.h"
+
+namespace warmalloc::internal::cuda {
+namespace {
+
+void* find_entry_point(const char* name) {
+  void* function = nullptr;
+#if CUDART_VERSION >= 13000
+  constexpr unsigned kSignaturesOfCuda12 = 12000;
+  const DeviceStatus status =
+      to_status(cudaGetDriverEntryPointByVersion(name, &function, kSignaturesOfCuda12, cudaEnableDefault, nullptr));
+#else
+  // The versioned call came in 12.5, and the program may bring an older runtime than the one we were built with.
+  const DeviceStatus status = to_status(cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, nullptr));
+#endif
+  if (status.ok() && function != nullptr) return function;
+  throw Error(ErrorCode::no_device,
+              absl::StrCat("cannot find ", name, " in the CUDA driver", status.ok() ? "" : ": ", status.message));
+}
+
+template <class Function>
+void find(const char* name, Function*& function) {
+  function = reinterpret_cast<Function*>(find_entry_point(name));
+}
+
+}  // namespace
+
+Driver Driver::load() {
+  Driver driver;
+  find("cuDeviceGet", driver.get_device);
+  find("cuDeviceGetAttribute", driver.get_attribute);
+  find("cuDeviceGetName", driver.get_name);
+  find("cuDeviceTotalMem", driver.get_total_memory);
+  find("cuDevicePrimaryCtxRetain", driver.retain_primary_context);
+  find("cuCtxGetCurrent", driver.get_context);
+  find("cuCtxSetCurrent", driver.set_context);
+  find("cuEventQuery", driver.query_event);
+  find("cuMemGetAllocationGranularity", driver.get_granularity);
+  find("cuMemAddressReserve", driver.reserve_addresses);
+  find("cuMemAddressFree", driver.free_addresses);
+  find("cuMemCreate", driver.create);
+  find("cuMemRelease", driver.release);
+  find("cuMemMap", driver.map);
+  find("cuMemSetAccess", driver.set_access);
+  find("cuMemUnmap", driver.unmap);
+  return driver;
+}
+
+DeviceStatus describe_failure(cudaError_t error) noexcept {
+  using Code = DeviceStatus::Code;
+  switch (error) {
+    case cudaErrorMemoryAllocation: return {Code::out_of_memory, "out of memory"};
+    case cudaErrorNotReady: return {Code::not_ready, "the fence has not completed"};
+    case cudaErrorCudartUnloading: return {Code::shut_down, "the driver is shutting down"};
+    case cudaErrorNotSupported: return {Code::unsupported, cudaGetErrorString(error)};
+    default: return {Code::failed, cudaGetErrorString(error)};
+  }
+}
+
+}  // namespace warmalloc::internal::cuda

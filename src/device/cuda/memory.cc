@@ -1,0 +1,186 @@
+// The CUDA device's chunks, pages and pools, and who may reach them.
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "device/cuda/cuda_device.h"
+
+namespace warmalloc::internal::cuda {
+namespace {
+
+using Code = DeviceStatus::Code;
+
+CUmemAccessDesc page_access(int ordinal) {
+  CUmemAccessDesc access{};
+  access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  access.location.id = ordinal;
+  access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  return access;
+}
+
+DeviceStatus open_pool_to(cudaMemPool_t pool, int peer) {
+  cudaMemAccessDesc access{};
+  access.location.type = cudaMemLocationTypeDevice;
+  access.location.id = peer;
+  access.flags = cudaMemAccessFlagsProtReadWrite;
+  return to_status(cudaMemPoolSetAccess(pool, &access, 1));
+}
+
+cudaMemPoolProps pool_properties(int ordinal, [[maybe_unused]] std::size_t max_bytes) {
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location.type = cudaMemLocationTypeDevice;
+  properties.location.id = ordinal;
+#if CUDART_VERSION >= 12020
+  properties.maxSize = max_bytes;
+#endif
+  return properties;
+}
+
+}  // namespace
+
+DeviceStatus CudaDevice::free_memory(std::size_t& bytes) noexcept {
+  std::size_t free_bytes = 0;
+  std::size_t total_bytes = 0;
+  const DeviceStatus status = context_.run_relaxed([&] { return cudaMemGetInfo(&free_bytes, &total_bytes); });
+  if (status.ok()) bytes = free_bytes;
+  return status;
+}
+
+DeviceStatus CudaDevice::allocate(std::size_t bytes, Address& address) noexcept {
+  void* pointer = nullptr;
+  const DeviceStatus status = context_.run_relaxed([&] { return cudaMalloc(&pointer, bytes); });
+  if (status.ok()) address = std::bit_cast<Address>(pointer);
+  return status;
+}
+
+DeviceStatus CudaDevice::free(Address address) noexcept {
+  return context_.run_relaxed([&] { return cudaFree(std::bit_cast<void*>(address)); });
+}
+
+DeviceStatus CudaDevice::reserve_addresses(std::size_t bytes, Address& address) noexcept {
+  const std::size_t page_size = capabilities_.info.page_size;
+  if (page_size == 0) return Device::reserve_addresses(bytes, address);
+  CUdeviceptr begin = 0;
+  const DeviceStatus status =
+      context_.run_relaxed([&] { return driver_.reserve_addresses(&begin, bytes, page_size, 0, 0); });
+  if (status.ok()) address = begin;
+  return status;
+}
+
+DeviceStatus CudaDevice::free_addresses(Address address, std::size_t bytes) noexcept {
+  return context_.run_relaxed([&] { return driver_.free_addresses(address, bytes); });
+}
+
+DeviceStatus CudaDevice::create_page(PageLocation location, Page& page) noexcept {
+  const DeviceInfo& info = capabilities_.info;
+  const bool on_host = location == PageLocation::host;
+  if (info.page_size == 0) return Device::create_page(location, page);
+  if (on_host && !info.has_host_pages) return {Code::unsupported, "the driver cannot map host memory as pages"};
+  const CUmemAllocationProp& properties = on_host ? capabilities_.host_page : capabilities_.device_page;
+  CUmemGenericAllocationHandle handle = 0;
+  const DeviceStatus status =
+      context_.run_relaxed([&] { return driver_.create(&handle, info.page_size, &properties, 0); });
+  if (status.ok()) page = Page{handle};
+  return status;
+}
+
+DeviceStatus CudaDevice::destroy_page(Page page) noexcept {
+  return context_.run_relaxed([&] { return driver_.release(static_cast<CUmemGenericAllocationHandle>(page)); });
+}
+
+DeviceStatus CudaDevice::map_page(Address address, Page page) noexcept {
+  const auto handle = static_cast<CUmemGenericAllocationHandle>(page);
+  return context_.run_relaxed([&] { return driver_.map(address, capabilities_.info.page_size, 0, handle, 0); });
+}
+
+DeviceStatus CudaDevice::grant_access(Address address, std::size_t bytes) noexcept {
+  absl::InlinedVector<CUmemAccessDesc, kUsualGpus> grants{page_access(capabilities_.info.ordinal)};
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const int peer : peers_) grants.push_back(page_access(peer));
+  }
+  return context_.run_relaxed([&] { return driver_.set_access(address, bytes, grants.data(), grants.size()); });
+}
+
+DeviceStatus CudaDevice::unmap_pages(Address address, std::size_t bytes) noexcept {
+  return context_.run_relaxed([&] { return driver_.unmap(address, bytes); });
+}
+
+DeviceStatus CudaDevice::create_pool(std::size_t max_bytes, Pool& pool) noexcept {
+  if (capabilities_.info.pool_granularity == 0) return Device::create_pool(max_bytes, pool);
+  const std::scoped_lock lock(mutex_);
+  return context_.run_relaxed([&] {
+    const cudaMemPoolProps properties = pool_properties(capabilities_.info.ordinal, max_bytes);
+    cudaMemPool_t created = nullptr;
+    DeviceStatus status = to_status(cudaMemPoolCreate(&created, &properties));
+    if (!status.ok()) return status;
+
+    // By default a pool gives its idle memory back at every synchronisation.
+    std::uint64_t threshold = std::numeric_limits<std::uint64_t>::max();
+    status = to_status(cudaMemPoolSetAttribute(created, cudaMemPoolAttrReleaseThreshold, &threshold));
+    for (const int peer : peers_) {
+      if (status.ok()) status = open_pool_to(created, peer);
+    }
+    if (status.ok()) {
+      pools_.push_back(created);
+      pool = std::bit_cast<Pool>(created);
+    } else if (status.code != Code::shut_down) {
+      static_cast<void>(to_status(cudaMemPoolDestroy(created)));
+    }
+    return status;
+  });
+}
+
+DeviceStatus CudaDevice::destroy_pool(Pool pool) noexcept {
+  const std::scoped_lock lock(mutex_);
+  auto* const entry = std::find(pools_.begin(), pools_.end(), std::bit_cast<cudaMemPool_t>(pool));
+  if (entry == pools_.end()) return {Code::failed, "no such pool"};
+  const DeviceStatus status = context_.run_relaxed([&] { return cudaMemPoolDestroy(*entry); });
+  if (status.ok()) pools_.erase(entry);
+  return status;
+}
+
+DeviceStatus CudaDevice::pool_trim(Pool pool, std::size_t keep_bytes) noexcept {
+  return context_.run_relaxed([&] { return cudaMemPoolTrimTo(std::bit_cast<cudaMemPool_t>(pool), keep_bytes); });
+}
+
+DeviceStatus CudaDevice::pool_reserved(Pool pool, std::size_t& bytes) noexcept {
+  std::uint64_t reserved = 0;
+  const DeviceStatus status = context_.run_relaxed([&] {
+    return cudaMemPoolGetAttribute(std::bit_cast<cudaMemPool_t>(pool), cudaMemPoolAttrReservedMemCurrent, &reserved);
+  });
+  if (status.ok()) bytes = reserved;
+  return status;
+}
+
+DeviceStatus CudaDevice::open_chunks_to(int peer) const {
+  const int ordinal = capabilities_.info.ordinal;
+  int reachable = 0;
+  DeviceStatus status = context_.run([&] { return cudaDeviceCanAccessPeer(&reachable, peer, ordinal); });
+  if (!status.ok()) return status;
+  if (reachable == 0) return {Code::unsupported, "the peer has no direct path to this GPU"};
+
+  Context peer_context;
+  status = peer_context.open(driver_, peer);
+  if (!status.ok()) return status;
+  return peer_context.run_relaxed([&] {
+    const cudaError_t error = cudaDeviceEnablePeerAccess(ordinal, 0);
+    const DeviceStatus enabled = to_status(error);
+    return error == cudaErrorPeerAccessAlreadyEnabled ? DeviceStatus{} : enabled;
+  });
+}
+
+// A failure midway leaves the peer with part of its access, which harms nothing; the call can be repeated.
+DeviceStatus CudaDevice::enable_peer(int peer) noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (peer == capabilities_.info.ordinal || std::find(peers_.begin(), peers_.end(), peer) != peers_.end()) return {};
+  DeviceStatus status = open_chunks_to(peer);
+  for (cudaMemPool_t pool : pools_) {
+    if (status.ok()) status = context_.run_relaxed([&] { return open_pool_to(pool, peer); });
+  }
+  if (status.ok()) peers_.push_back(peer);
+  return status;
+}
+
+}  // namespace warmalloc::internal::cuda

@@ -1,0 +1,121 @@
+// The CUDA device's calls that involve a stream.
+#include <bit>
+#include <thread>
+
+#include "device/cuda/cuda_device.h"
+
+namespace warmalloc::internal::cuda {
+namespace {
+
+using Code = DeviceStatus::Code;
+
+constexpr DeviceStatus kCapturing{Code::capturing, "the stream is being captured"};
+
+// The legacy stream counts as captured while a blocking stream is, since nothing can be queued on it then.
+DeviceStatus check_not_capturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  const cudaError_t error = cudaStreamIsCapturing(stream, &capture);
+  const DeviceStatus status = to_status(error);
+  if (error == cudaErrorStreamCaptureImplicit) return kCapturing;
+  return status.ok() && capture != cudaStreamCaptureStatusNone ? kCapturing : status;
+}
+
+// The driver may refuse this during capture.
+DeviceStatus get_id(cudaStream_t stream, std::uint64_t& id) {
+  unsigned long long value = 0;
+  const DeviceStatus status = to_status(cudaStreamGetId(stream, &value));
+  // The driver's ids may start at 0, which stands for "unknown" here.
+  if (status.ok()) id = value + 1;
+  return status;
+}
+
+// Calls `enqueue` with a stream whose next work comes after all that is queued on the stream meant.
+template <class Enqueue>
+DeviceStatus enqueue_after(Stream handle, std::uint64_t id, const Enqueue& enqueue) {
+  auto* stream = static_cast<cudaStream_t>(handle);
+  DeviceStatus status = check_not_capturing(stream);
+  if (status.ok() && stream == cudaStreamPerThread) {
+    std::uint64_t own_id = 0;
+    status = get_id(stream, own_id);
+    // No handle names another thread's default stream, but the legacy stream waits for all of them.
+    if (status.ok() && own_id != id) {
+      stream = cudaStreamLegacy;
+      status = check_not_capturing(stream);
+    }
+  }
+  return status.ok() ? to_status(enqueue(stream)) : status;
+}
+
+}  // namespace
+
+DeviceStatus CudaDevice::inspect_stream(Stream stream, StreamInfo& info) noexcept {
+  return context_.run([&] {
+    std::uint64_t id = 0;
+    DeviceStatus status = check_not_capturing(static_cast<cudaStream_t>(stream));
+    if (status.ok()) status = get_id(static_cast<cudaStream_t>(stream), id);
+    if (!status.ok() && status.code != Code::capturing) return status;
+    info = {.id = id, .capturing = !status.ok()};
+    return DeviceStatus{};
+  });
+}
+
+DeviceStatus CudaDevice::create_fence(Fence& fence) noexcept {
+  cudaEvent_t event = nullptr;
+  const DeviceStatus status =
+      context_.run_relaxed([&] { return cudaEventCreateWithFlags(&event, cudaEventDisableTiming); });
+  if (status.ok()) fence = std::bit_cast<Fence>(event);
+  return status;
+}
+
+DeviceStatus CudaDevice::destroy_fence(Fence fence) noexcept {
+  return context_.run_relaxed([&] { return cudaEventDestroy(std::bit_cast<cudaEvent_t>(fence)); });
+}
+
+DeviceStatus CudaDevice::record_fence(Fence fence, Stream stream, std::uint64_t stream_id) noexcept {
+  const auto record = [&](cudaStream_t target) { return cudaEventRecord(std::bit_cast<cudaEvent_t>(fence), target); };
+  return context_.run([&] { return enqueue_after(stream, stream_id, record); });
+}
+
+// Through the driver, because the runtime's "not ready" could replace a last error that the program has yet to read.
+DeviceStatus CudaDevice::query_fence(Fence fence) noexcept {
+  return context_.run_relaxed([&] { return driver_.query_event(std::bit_cast<CUevent>(fence)); });
+}
+
+DeviceStatus CudaDevice::wait_fence(Fence fence, std::chrono::milliseconds timeout) noexcept {
+  using std::chrono::steady_clock;
+  if (timeout == kForever) {
+    return context_.run_relaxed([&] { return cudaEventSynchronize(std::bit_cast<cudaEvent_t>(fence)); });
+  }
+  // CUDA has no timed wait. Short ones spin, since even the shortest sleep outlasts most kernels.
+  constexpr std::chrono::microseconds kSpin{200};
+  constexpr std::chrono::microseconds kSleep{50};
+  const steady_clock::time_point start = steady_clock::now();
+  for (;;) {
+    const steady_clock::duration waited = steady_clock::now() - start;
+    const DeviceStatus status = query_fence(fence);
+    if (status.code != Code::not_ready || std::chrono::floor<std::chrono::milliseconds>(waited) >= timeout) {
+      return status;
+    }
+    if (waited > kSpin) std::this_thread::sleep_for(kSleep);
+  }
+}
+
+DeviceStatus CudaDevice::pool_allocate(Pool pool, std::size_t bytes, Stream stream, Address& address) noexcept {
+  return context_.run_relaxed([&] {
+    auto* const target = static_cast<cudaStream_t>(stream);
+    void* pointer = nullptr;
+    // Under capture the block would belong to the graph, not to the pool.
+    DeviceStatus status = check_not_capturing(target);
+    if (!status.ok()) return status;
+    status = to_status(cudaMallocFromPoolAsync(&pointer, bytes, std::bit_cast<cudaMemPool_t>(pool), target));
+    if (status.ok()) address = std::bit_cast<Address>(pointer);
+    return status;
+  });
+}
+
+DeviceStatus CudaDevice::pool_free(Address address, Stream stream, std::uint64_t stream_id) noexcept {
+  const auto free_on = [&](cudaStream_t target) { return cudaFreeAsync(std::bit_cast<void*>(address), target); };
+  return context_.run_relaxed([&] { return enqueue_after(stream, stream_id, free_on); });
+}
+
+}  // namespace warmalloc::internal::cuda
