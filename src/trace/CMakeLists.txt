@@ -1,3 +1,17 @@
 find_package(ZLIB REQUIRED)
-target_sources(warmalloc_objects PRIVATE output_file.cc recorder.cc)
-target_link_libraries(warmalloc_objects PUBLIC ZLIB::ZLIB)
+target_sources(
+  warmalloc_objects
+  PRIVATE line_reader.cc
+          output_file.cc
+          reader.cc
+          recorder.cc
+          replay.cc
+          replay_device.cc
+          steps.cc
+          table_reader.cc
+          trace_builder.cc)
+target_link_libraries(warmalloc_objects PUBLIC ZLIB::ZLIB absl::flat_hash_set)
+
+if(NOT DEFINED WARMALLOC_BUILD_PROGRAMS OR WARMALLOC_BUILD_PROGRAMS)
+  add_subdirectory(program)
+endif()

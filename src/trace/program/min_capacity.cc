@@ -1,0 +1,48 @@
+#include "min_capacity.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "warmalloc/errors.h"
+
+namespace warmalloc::program {
+
+std::optional<std::size_t> find_min_capacity(const Trace& trace, Options options, ReplaySettings settings) {
+  constexpr std::size_t kGrain = std::size_t{2} << 20U;
+  options.log_level = LogLevel::off;
+  settings.timeline_points = 0;
+  const auto progress = std::exchange(settings.progress, nullptr);
+
+  const ReplayResult roomy = replay(trace, options, settings);
+  if (!roomy.completed) return std::nullopt;
+
+  // In grains. With memory on the host, even the live peak need not fit.
+  const std::size_t largest = (settings.capacity + kGrain - 1) / kGrain;
+  std::size_t fails =
+      options.memory_scaling > 1 ? 0 : (std::max<std::size_t>(roomy.stats.max_requested, 1) - 1) / kGrain;
+  std::size_t fits = std::clamp(roomy.stats.max_reserved / kGrain + 1, fails + 1, std::max(largest, fails + 1));
+
+  const double expected_rounds = std::bit_width(fits - fails) + 1.0;
+  double rounds = 0;
+  if (progress) settings.progress = [&](double share) { progress(std::min(1.0, (rounds + share) / expected_rounds)); };
+  const auto completes = [&](std::size_t grains) {
+    settings.capacity = grains * kGrain;
+    bool completed = false;
+    try {
+      completed = replay(trace, options, settings).completed;
+    } catch (const OutOfMemory&) {  // NOLINT(bugprone-empty-catch): the initial reserve does not fit.
+    }
+    rounds += 1;
+    return completed;
+  };
+
+  while (fits < largest && !completes(fits)) fails = std::exchange(fits, std::min(2 * fits, largest));
+  while (fits - fails > 1) {
+    const std::size_t middle = fails + (fits - fails) / 2;
+    (completes(middle) ? fits : fails) = middle;
+  }
+  return fits * kGrain;
+}
+
+}  // namespace warmalloc::program

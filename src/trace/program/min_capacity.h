@@ -1,0 +1,15 @@
+// The smallest simulated device on which a trace completes.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "warmalloc/replay.h"
+
+namespace warmalloc::program {
+
+// Returns a multiple of 2 MiB at which the trace completes, and 2 MiB below which it does not; or nothing if it
+// fails at `settings.capacity` too. A smaller device changes what a strategy caches, so a lucky smaller size may exist.
+std::optional<std::size_t> find_min_capacity(const Trace& trace, Options options, ReplaySettings settings);
+
+}  // namespace warmalloc::program
