@@ -17,3 +17,7 @@ target_link_libraries(warmalloc PRIVATE warmalloc_objects)
 target_include_directories(warmalloc PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(warmalloc INTERFACE cxx_std_17)
 set_target_properties(warmalloc PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set_target_properties(warmalloc PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+# nodelete: the process-wide allocators and their exit handler must outlive a dlclose.
+target_link_options(warmalloc PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
+                    LINKER:-Bsymbolic-functions LINKER:--as-needed LINKER:-z,nodelete)

@@ -1,0 +1,59 @@
+# Thin wrappers over CMakePresets.json. Each installs what it lacks. See docs/development.md.
+JOBS ?= $(shell nproc)
+export JOBS
+export CMAKE_BUILD_PARALLEL_LEVEL ?= $(JOBS)
+export CTEST_PARALLEL_LEVEL ?= $(JOBS)
+
+# ccache, where there is one, lets the presets share their objects.
+configure = cmake --preset $(1) --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache) >/dev/null
+build = $(configure) && cmake --build --preset $(1)
+
+.NOTPARALLEL:
+.PHONY: all demo test test-torch test-no-cuda lint format sanitize asan tsan fuzz bench clean
+
+all:
+	@scripts/install-deps build
+	@$(call build,release)
+
+demo: all
+	build/release/warmalloc-replay bench/traces/llama_1b_checkpointed.csv.gz
+
+test:
+	@scripts/install-deps build test bench python
+	@$(call build,test)
+	ctest --preset test
+	PYTHONPATH=$(CURDIR)/build/test/python build/venv/bin/pytest
+
+test-no-cuda:
+	@scripts/install-deps build test
+	@$(call build,no-cuda)
+	ctest --preset no-cuda
+
+lint:
+	@scripts/install-deps build test bench python lint
+	@$(call configure,test)
+	@scripts/lint $(FILES)
+
+format:
+	@scripts/install-deps python lint
+	find bench include python src tests -regex '.*\.\(c\|cc\|cu\|h\)' -exec clang-format -i {} +
+	build/venv/bin/ruff format .
+
+sanitize: asan tsan
+
+asan tsan:
+	@scripts/install-deps build test
+	@$(call build,$@)
+	ctest --preset $@
+
+fuzz:
+	@scripts/install-deps build test fuzz
+	@$(call build,fuzz)
+
+bench:
+	@scripts/install-deps build bench
+	@$(call build,bench)
+	@for program in build/bench/bench/$(or $(ONLY),*)_benchmark; do echo; echo "$$program"; $$program $(ARGS) || exit; done
+
+clean:
+	rm -rf build
