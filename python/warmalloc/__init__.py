@@ -1,5 +1,6 @@
 """A caching GPU allocator that learns the training step."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from warmalloc._errors import (
@@ -13,6 +14,7 @@ from warmalloc._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from warmalloc._host_threads import configure_host_threads
 from warmalloc._paths import include_dir, library_dir
 from warmalloc._records import BlockInfo, ChunkInfo, MemoryInfo, OptionValue, Stats
 
@@ -41,6 +43,8 @@ else:
     # The extension loads on first use. Until then no CUDA runtime is in the process, so a framework gets the copy
     # that it ships, and the commands that need none work without.
     def __getattr__(name: str) -> object:
+        if name in ("cupy", "torch"):
+            return importlib.import_module(f"warmalloc.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'warmalloc' has no attribute {name!r}")
         from warmalloc._loader import load_core
@@ -74,6 +78,7 @@ __all__ = [
     "active_devices",
     "allocated",
     "allocator",
+    "configure_host_threads",
     "effective_options",
     "empty_cache",
     "include_dir",

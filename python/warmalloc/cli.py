@@ -21,14 +21,14 @@ class _PrintVersion(argparse.Action):
 
 
 def _make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="warmalloc", description=warmalloc.__doc__)
+    parser = argparse.ArgumentParser(prog="warmalloc", description=warmalloc.__doc__, allow_abbrev=False)
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show the version and exit")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
     for name in _COMMANDS:
         if importlib.util.find_spec(f"warmalloc.commands.{name}") is None:
             continue
         command = importlib.import_module(f"warmalloc.commands.{name}")
-        subparser = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__)
+        subparser = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
         command.add_arguments(subparser)
         subparser.set_defaults(run_command=command.run)
     return parser
