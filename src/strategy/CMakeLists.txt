@@ -1,0 +1,1 @@
+target_sources(warmalloc_objects PRIVATE auto_growth.cc chunk_arena.cc ledger.cc make_policy.cc stream_ordered.cc)

@@ -1,0 +1,58 @@
+#include "warmalloc/allocator.h"
+
+#include <utility>
+
+#include "allocator/core.h"
+
+namespace warmalloc {
+
+Allocator::Allocator(std::shared_ptr<Device> device, const Options& options)
+    : core_(std::make_unique<internal::Core>(std::move(device), options)) {}
+Allocator::~Allocator() = default;
+
+void* Allocator::allocate(std::size_t bytes, Stream stream) { return core_->allocate(bytes, stream); }
+
+void* Allocator::try_allocate(std::size_t bytes, Stream stream) noexcept {
+  try {
+    return core_->allocate(bytes, stream);
+  } catch (...) {
+    return nullptr;
+  }
+}
+
+bool Allocator::deallocate(void* pointer) noexcept { return core_->deallocate(pointer); }
+void Allocator::record_stream(void* pointer, Stream stream) { core_->record_stream(pointer, stream); }
+bool Allocator::owns(const void* pointer) const noexcept { return core_->owns(pointer); }
+void Allocator::declare_permanent_stream(Stream stream) { core_->declare_permanent_stream(stream); }
+void Allocator::retire_stream(Stream stream) { core_->retire_stream(stream); }
+void Allocator::set_warmup(bool on) { core_->set_warmup(on); }
+
+void Allocator::empty_cache(std::size_t keep_bytes) { core_->empty_cache(keep_bytes); }
+void Allocator::reserve(std::size_t bytes) { core_->reserve(bytes); }
+void Allocator::set_limit(std::size_t bytes) { core_->set_limit(bytes); }
+void Allocator::enable_peer_access(int peer) { core_->enable_peer_access(peer); }
+
+void Allocator::set_out_of_memory_callback(OutOfMemoryCallback callback) {
+  core_->set_out_of_memory_callback(std::move(callback));
+}
+
+PoolId Allocator::create_pool() { return core_->create_pool(); }
+void Allocator::begin_capture(PoolId pool, StreamFilter filter) { core_->begin_capture(pool, std::move(filter)); }
+void Allocator::end_capture(PoolId pool) { core_->end_capture(pool); }
+void Allocator::release_pool(PoolId pool) { core_->release_pool(pool); }
+
+void Allocator::begin_capture(PoolId pool, Stream stream) {
+  core_->begin_capture(pool, [stream](Stream other) { return other == stream; });
+}
+
+Stats Allocator::stats() const { return core_->stats(); }
+void Allocator::reset_peak_stats() { core_->reset_peak_stats(); }
+MemoryInfo Allocator::memory_info() const { return core_->memory_info(); }
+std::size_t Allocator::largest_free_block(Stream stream) const { return core_->largest_free_block(stream); }
+std::vector<ChunkInfo> Allocator::chunks() const { return core_->chunks(); }
+std::vector<PlanInfo> Allocator::plans() const { return core_->plans(); }
+
+const Options& Allocator::options() const noexcept { return core_->options(); }
+Device& Allocator::device() const noexcept { return core_->device(); }
+
+}  // namespace warmalloc

@@ -1,0 +1,183 @@
+#include "allocator/streams.h"
+
+#include <algorithm>
+#include <new>
+
+namespace warmalloc::internal {
+namespace {
+
+using Code = DeviceStatus::Code;
+using Life = Timeline::Life;
+
+// Past this many fences on a stream, its newest is moved later instead.
+constexpr std::size_t kMaxMarks = 32;
+
+}  // namespace
+
+Streams::Streams(Ledger& ledger) : ledger_(ledger) {
+  add(nullptr, 0);
+  default_stream()->life = Life::permanent;
+  begin_free(*default_stream());
+}
+
+Streams::~Streams() {
+  Device& device = ledger_.device();
+  for (const auto& timeline : all_) {
+    for (const Timeline::Mark& mark : timeline->marks) spare_fences_.push_back(mark.fence);
+  }
+  for (const Device::Fence fence : spare_fences_) ledger_.tear_down([&] { return device.destroy_fence(fence); });
+}
+
+std::shared_ptr<Timeline> Streams::add(Stream stream, std::uint64_t id) {
+  auto timeline = std::make_shared<Timeline>();
+  timeline->handle = stream;
+  timeline->id = id;
+  timeline->number = next_number_++;
+  all_.push_back(timeline);
+  by_handle_[stream].push_back(timeline);
+  return timeline;
+}
+
+Streams::Sighting Streams::identify(Stream stream) {
+  const auto known = by_handle_.find(stream);
+  const bool is_known = known != by_handle_.end();
+  if (is_known && known->second.back()->life == Life::permanent) return {known->second.back()};
+
+  StreamInfo info;
+  ledger_.require(ledger_.observe(ledger_.device().inspect_stream(stream, info)), "inspect the stream");
+  if (is_known) {
+    auto& timelines = known->second;
+    // A capturing stream may not tell its id. It then passes for the last one seen, and learns its id afterwards.
+    const auto found = std::find_if(timelines.rbegin(), timelines.rend(), [&](const auto& timeline) {
+      return timeline->life != Life::ended && (timeline->id == info.id || timeline->id == 0 || info.id == 0);
+    });
+    if (found != timelines.rend()) {
+      std::iter_swap(found, timelines.rbegin());
+      Timeline& timeline = *timelines.back();
+      if (timeline.id == 0) timeline.id = info.id;
+      if (!info.capturing && timeline.fenced < timeline.now) end_free(timeline);
+      return {timelines.back(), info.capturing};
+    }
+  }
+  return {add(stream, info.id), info.capturing};
+}
+
+void Streams::declare_permanent(Stream stream) {
+  Timeline& timeline = *identify(stream).timeline;
+  begin_free(timeline);
+  timeline.life = Life::permanent;
+}
+
+void Streams::retire(Stream stream) {
+  if (stream == nullptr || !by_handle_.contains(stream)) return;
+  Timeline& timeline = *identify(stream).timeline;
+  begin_free(timeline);
+  ledger_.require(record(timeline), "record the stream's last fence");
+  timeline.life = Life::ended;
+  timeline.now = timeline.fenced;
+}
+
+void Streams::sweep() {
+  std::erase_if(all_, [&](const std::shared_ptr<Timeline>& timeline) {
+    constexpr long kOwnReferences = 2;
+    if (timeline->life == Life::permanent || timeline.use_count() > kOwnReferences) return false;
+    // No memory is stamped with its ticks, so its fences can be reused unfinished.
+    for (const Timeline::Mark& mark : timeline->marks) spare_fences_.push_back(mark.fence);
+    auto& siblings = by_handle_[timeline->handle];
+    siblings.erase(std::find(siblings.begin(), siblings.end(), timeline));
+    if (siblings.empty()) by_handle_.erase(timeline->handle);
+    return true;
+  });
+}
+
+void Streams::set_capture_open(bool open) {
+  capture_open_ = open;
+  for (const auto& timeline : all_) {
+    if (!open && std::exchange(timeline->fence_after_capture, false)) end_free(*timeline);
+  }
+}
+
+Tick Streams::begin_free(Timeline& timeline) noexcept {
+  if (timeline.life != Life::ended) timeline.now = timeline.fenced + 1;
+  return timeline.now;
+}
+
+void Streams::end_free(Timeline& timeline) noexcept {
+  if (timeline.life == Life::ended || (timeline.life == Life::permanent && capture_open_)) return;
+  // If this fails twice, the memory stays with its stream until a later call there brings a fence.
+  DeviceStatus status = record(timeline);
+  if (!status.ok() && status.code != Code::capturing) status = record(timeline);
+  timeline.fence_after_capture = status.code == Code::capturing && capture_open_;
+}
+
+// Covers everything stamped so far with a fence.
+DeviceStatus Streams::record(Timeline& timeline) noexcept {
+  if (timeline.marks.size() >= kMaxMarks) poll(timeline);
+  if (ledger_.device_gone()) return {Code::shut_down, "its driver has shut down"};
+  Device& device = ledger_.device();
+  const bool move_newest = timeline.marks.size() >= kMaxMarks && timeline.waiters == 0;
+  try {
+    timeline.marks.reserve(timeline.marks.size() + 1);
+    if (spare_fences_.capacity() <= fence_count_) spare_fences_.reserve(2 * fence_count_ + 1);
+  } catch (const std::bad_alloc&) {
+    return {Code::out_of_memory, "the host is out of memory"};
+  }
+  if (!move_newest && spare_fences_.empty()) {
+    Device::Fence fence{};
+    if (const auto status = ledger_.observe(device.create_fence(fence)); !status.ok()) return status;
+    ++fence_count_;
+    spare_fences_.push_back(fence);
+  }
+
+  const Device::Fence fence = move_newest ? timeline.marks.back().fence : spare_fences_.back();
+  const DeviceStatus status = ledger_.observe(device.record_fence(fence, timeline.handle, timeline.id));
+  if (!status.ok()) return status;
+  if (move_newest) {
+    timeline.marks.pop_back();
+  } else {
+    spare_fences_.pop_back();
+  }
+  timeline.marks.push_back({timeline.now, fence});
+  timeline.fenced = timeline.now;
+  // Frees on a permanent stream skip begin_free, so its next tick has to be open already.
+  if (timeline.life == Life::permanent) ++timeline.now;
+  return status;
+}
+
+void Streams::poll(Timeline& timeline) noexcept {
+  if (capture_open_) return;
+  Tick tick = timeline.done;
+  for (const Timeline::Mark& mark : timeline.marks) {
+    if (mark.tick <= tick) continue;
+    if (ledger_.device_gone() || !ledger_.observe(ledger_.device().query_fence(mark.fence)).ok()) break;
+    tick = mark.tick;
+  }
+  complete(timeline, tick);
+}
+
+void Streams::complete(Timeline& timeline, Tick tick) noexcept {
+  timeline.done = std::max(timeline.done, tick);
+  if (timeline.waiters > 0) return;
+  auto* mark = timeline.marks.begin();
+  for (; mark != timeline.marks.end() && mark->tick <= timeline.done; ++mark) spare_fences_.push_back(mark->fence);
+  timeline.marks.erase(timeline.marks.begin(), mark);
+}
+
+bool Streams::reached(Timeline& timeline, Tick tick) noexcept {
+  if (tick <= timeline.done) return true;
+  if (tick > timeline.fenced && timeline.life == Life::permanent) end_free(timeline);
+  poll(timeline);
+  return tick <= timeline.done;
+}
+
+std::optional<Timeline::Mark> Streams::mark_for(Timeline& timeline, Tick tick) {
+  if (tick > timeline.fenced && timeline.life == Life::permanent) {
+    if (const auto status = record(timeline); status.code != Code::capturing) ledger_.require(status, "record a fence");
+  }
+  for (const Timeline::Mark& mark : timeline.marks) {
+    if (mark.tick >= tick) return mark;
+  }
+  return std::nullopt;
+}
+
+}  // namespace warmalloc::internal

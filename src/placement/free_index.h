@@ -1,0 +1,143 @@
+// Finds the smallest free extent that fits, and the lowest among equals.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "support/units.h"
+
+namespace warmalloc::internal {
+
+// Two levels of bitmap lead to a bin of similar sizes. Most bins hold one extent or none, but a bin is a treap, so a
+// million holes of one size cost only a logarithm. The links live in the nodes, so nothing here allocates.
+//
+// A Node has `address` and `size`, which must not change while it is indexed, and the links `smaller` and `larger`.
+template <class Node>
+class FreeIndex {
+ public:
+  void insert(Node* node) noexcept {
+    const std::size_t bin = bin_of(node->size);
+    bins_in_use_[bin / kWordBits] |= bit(bin % kWordBits);
+    words_in_use_ |= bit(bin / kWordBits);
+
+    Node** link = &bins_[bin];
+    while (*link != nullptr && priority(*link) > priority(node)) link = toward(*link, node);
+    // The subtree that `node` displaces is split between its two sides.
+    Node** smaller = &node->smaller;
+    Node** larger = &node->larger;
+    for (Node* rest = *link; rest != nullptr;) {
+      if (precedes(rest, node->size, node->address)) {
+        *smaller = rest;
+        smaller = &rest->larger;
+        rest = rest->larger;
+      } else {
+        *larger = rest;
+        larger = &rest->smaller;
+        rest = rest->smaller;
+      }
+    }
+    *smaller = *larger = nullptr;
+    *link = node;
+  }
+
+  void erase(Node* node) noexcept {
+    const std::size_t bin = bin_of(node->size);
+    Node** link = &bins_[bin];
+    while (*link != node) link = toward(*link, node);
+    Node* smaller = node->smaller;
+    Node* larger = node->larger;
+    while (smaller != nullptr && larger != nullptr) {
+      if (priority(smaller) > priority(larger)) {
+        *link = smaller;
+        link = &smaller->larger;
+        smaller = smaller->larger;
+      } else {
+        *link = larger;
+        link = &larger->smaller;
+        larger = larger->smaller;
+      }
+    }
+    *link = smaller != nullptr ? smaller : larger;
+
+    if (bins_[bin] != nullptr) return;
+    bins_in_use_[bin / kWordBits] &= ~bit(bin % kWordBits);
+    if (bins_in_use_[bin / kWordBits] == 0) words_in_use_ &= ~bit(bin / kWordBits);
+  }
+
+  Node* best_fit(std::size_t size) const noexcept { return first_from(size, 0); }
+
+  // The next in order of size, then address.
+  Node* after(const Node* node) const noexcept { return first_from(node->size, node->address + 1); }
+
+  Node* largest() const noexcept {
+    if (words_in_use_ == 0) return nullptr;
+    const std::size_t word = highest_bit(words_in_use_);
+    Node* node = bins_[word * kWordBits + highest_bit(bins_in_use_[word])];
+    while (node->larger != nullptr) node = node->larger;
+    return node;
+  }
+
+ private:
+  static constexpr std::size_t kWordBits = 64;
+  static constexpr std::size_t kStepBits = 5;  // 32 bins to a power of two.
+  static constexpr std::size_t kWords = 28;    // Enough bins for any size_t.
+
+  static constexpr std::uint64_t bit(std::size_t index) { return std::uint64_t{1} << index; }
+  static constexpr std::size_t highest_bit(std::uint64_t word) { return kWordBits - 1 - std::countl_zero(word); }
+
+  static std::size_t bin_of(std::size_t size) {
+    const std::size_t units = size / kMinAlignment;
+    const std::size_t shift = highest_bit(units | bit(kStepBits)) - kStepBits;
+    return (shift << kStepBits) + (units >> shift);
+  }
+
+  // The fold breaks up evenly spaced addresses, whose products alone can be evenly spaced too.
+  static std::uint64_t priority(const Node* node) {
+    const std::uint64_t mixed = scramble(node->address);
+    return scramble(mixed ^ (mixed >> 32U));
+  }
+
+  static bool precedes(const Node* node, std::size_t size, Address address) {
+    return node->size < size || (node->size == size && node->address < address);
+  }
+
+  static Node** toward(Node* from, const Node* target) {
+    return precedes(from, target->size, target->address) ? &from->larger : &from->smaller;
+  }
+
+  Node* first_from(std::size_t size, Address address) const noexcept {
+    const std::size_t bin = bin_of(size);
+    Node* found = nullptr;
+    for (Node* node = bins_[bin]; node != nullptr;) {
+      if (precedes(node, size, address)) {
+        node = node->larger;
+      } else {
+        found = node;
+        node = node->smaller;
+      }
+    }
+    return found != nullptr ? found : first_above(bin);
+  }
+
+  Node* first_above(std::size_t bin) const noexcept {
+    std::size_t word = bin / kWordBits;
+    std::uint64_t bins = bins_in_use_[word] & (~std::uint64_t{1} << (bin % kWordBits));
+    if (bins == 0) {
+      const std::uint64_t words = words_in_use_ & (~std::uint64_t{1} << word);
+      if (words == 0) return nullptr;
+      word = std::countr_zero(words);
+      bins = bins_in_use_[word];
+    }
+    Node* node = bins_[word * kWordBits + std::countr_zero(bins)];
+    while (node->smaller != nullptr) node = node->smaller;
+    return node;
+  }
+
+  std::uint64_t words_in_use_ = 0;
+  std::array<std::uint64_t, kWords> bins_in_use_{};
+  std::array<Node*, kWords * kWordBits> bins_{};
+};
+
+}  // namespace warmalloc::internal

@@ -1,0 +1,48 @@
+#include "absl/strings/str_format.h"
+#include "strategy/arena.h"
+#include "strategy/auto_growth.h"
+#include "strategy/stream_ordered.h"
+
+namespace warmalloc::internal {
+namespace {
+
+void check_memory_scaling(const Options& options, const DeviceInfo& device) {
+  if (options.memory_scaling <= 1) return;
+  if (options.strategy != Strategy::planned) {
+    throw Error(ErrorCode::invalid_option,
+                absl::StrFormat("warmalloc: FLAGS_warmalloc_memory_scaling needs the strategy planned, not %s",
+                                to_string(options.strategy)));
+  }
+  if (device.page_size == 0 || !device.has_host_pages) {
+    throw Error(ErrorCode::unsupported,
+                absl::StrFormat("warmalloc: FLAGS_warmalloc_memory_scaling needs pages in host memory, which the "
+                                "driver of device %d (%s) does not offer",
+                                device.ordinal, device.name));
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Policy> make_policy(Context& context) {
+  const DeviceInfo& device = context.ledger.info();
+  check_memory_scaling(context.options, device);
+  switch (context.options.strategy) {
+    case Strategy::planned:
+      if (device.page_size != 0) return make_best_fit_policy(context);
+      context.log.write(LogLevel::warning,
+                        "device %d (%s) has no virtual memory calls, so auto_growth stands in for planned",
+                        device.ordinal, device.name);
+      break;
+    case Strategy::auto_growth: break;
+    case Strategy::auto_growth_v2: return make_exact_warmup_policy(context);
+    case Strategy::cuda_malloc_async:
+      if (device.pool_granularity != 0) return make_stream_ordered_policy(context);
+      throw Error(ErrorCode::unsupported,
+                  absl::StrFormat("warmalloc: cuda_malloc_async needs stream-ordered pools, which device %d (%s) "
+                                  "lacks; choose another FLAGS_warmalloc_strategy",
+                                  device.ordinal, device.name));
+  }
+  return make_best_fit_policy(context);
+}
+
+}  // namespace warmalloc::internal
