@@ -1,4 +1,5 @@
 // Takes the place of the CUDA device in a build without the toolkit.
+#include "device/cuda_stream.h"
 #include "warmalloc/device.h"
 #include "warmalloc/errors.h"
 
@@ -13,5 +14,9 @@ constexpr const char* kBuiltWithoutCuda =
 std::shared_ptr<Device> open_cuda_device(int /*ordinal*/) { throw Error(ErrorCode::no_device, kBuiltWithoutCuda); }
 
 int cuda_device_count() { throw Error(ErrorCode::no_device, kBuiltWithoutCuda); }
+
+std::shared_ptr<void> internal::create_cuda_stream(int /*ordinal*/) {
+  throw Error(ErrorCode::no_device, kBuiltWithoutCuda);
+}
 
 }  // namespace warmalloc
