@@ -1,0 +1,93 @@
+"""Makes warmalloc PyTorch's CUDA allocator."""
+
+import ctypes
+import os
+import re
+import threading
+import warnings
+
+import warmalloc
+from warmalloc import UnsupportedError
+from warmalloc.torch import _build
+
+__all__ = ["install"]
+
+_OLDEST = (2, 10)
+_NEWEST = (2, 16)
+_NATIVE_ALIGNMENT = 512
+
+_lock = threading.Lock()
+
+
+def install() -> None:
+    """Call it before anything uses CUDA. It does not start CUDA, and a second call does nothing.
+
+    The first call for a given PyTorch compiles the plug-in, which is then cached.
+    """
+    import torch  # Before the lock: under `warmalloc run`, this import calls install().
+
+    with _lock:
+        release = _supported_release(torch.__version__, torch.version.cuda)
+        backend = torch.cuda.get_allocator_backend()
+        if backend == "warmalloc":
+            return
+        _check_settings(backend)
+        if torch.cuda.is_initialized():
+            raise _too_late()
+        _round_as_pytorch_does()
+        entry_point = _build.load_plugin(torch, release).warmalloc_torch_install
+        entry_point.restype = ctypes.c_bool
+        if not entry_point():
+            raise _too_late()
+
+
+def _supported_release(version: str, cuda: str | None) -> tuple[int, int]:
+    numbers = re.match(r"(\d+)\.(\d+)", version)
+    release = (int(numbers[1]), int(numbers[2])) if numbers else (0, 0)
+    if not _OLDEST <= release <= _NEWEST:
+        oldest, newest = ("{}.{}".format(*bound) for bound in (_OLDEST, _NEWEST))
+        raise UnsupportedError(
+            f"this warmalloc supports PyTorch {oldest} to {newest}, not {version}. "
+            f"Run `pip install 'torch>={oldest},<{_NEWEST[0]}.{_NEWEST[1] + 1}'`, or use a matching warmalloc."
+        )
+    if cuda is None:
+        raise UnsupportedError(f"PyTorch {version} was built without CUDA. Install a CUDA build of it.")
+    return release
+
+
+def _too_late() -> warmalloc.Error:
+    return warmalloc.Error(
+        "PyTorch has already started CUDA with its own allocator. Call warmalloc.torch.install() before anything "
+        "uses CUDA, or start the program with `warmalloc run`."
+    )
+
+
+def _check_settings(backend: str) -> None:
+    """Refuses the settings that contradict warmalloc, and warns of those that it leaves without effect."""
+    if backend != "native":
+        raise UnsupportedError(
+            f"PyTorch already uses the allocator backend {backend!r}. Remove `backend:` from PYTORCH_ALLOC_CONF and "
+            "PYTORCH_CUDA_ALLOC_CONF, and any call of change_current_allocator."
+        )
+    if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") not in ("", "0"):
+        raise UnsupportedError("warmalloc is a cache. Unset PYTORCH_NO_CUDA_MEMORY_CACHING, or run without warmalloc.")
+    for variable in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"):
+        keys = re.findall(r"(?:^|,)\s*([a-z]\w*)\s*:", os.environ.get(variable, ""))
+        if idle := [key for key in keys if not re.match("pinned_|graph_|backend$|per_process_memory_fraction$", key)]:
+            warnings.warn(
+                f"{variable} sets {', '.join(idle)}, which only PyTorch's own allocator follows. "
+                "warmalloc takes FLAGS_ variables instead.",
+                stacklevel=3,
+            )
+    if os.environ.get("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "0") not in ("", "0"):
+        raise UnsupportedError(
+            "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK registers all memory with NCCL, but warmalloc moves idle "
+            "pages. Unset it, and register a torch.cuda.MemPool instead."
+        )
+
+
+def _round_as_pytorch_does() -> None:
+    """So that memory_allocated gives the figures that users know."""
+    alignment = next(option for option in warmalloc.effective_options() if option.member == "alignment")
+    if alignment.source == "default" and not warmalloc.active_devices():
+        warmalloc.set_flags({alignment.flag: _NATIVE_ALIGNMENT})

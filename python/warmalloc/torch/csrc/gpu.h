@@ -1,0 +1,91 @@
+// One device's process-wide allocator, as PyTorch's streams see it.
+#pragma once
+
+#include <c10/cuda/CUDAGuard.h>
+#include <warmalloc/process.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <mutex>
+#include <utility>
+
+#include "versions.h"
+
+namespace warmalloc::pytorch {
+
+// PyTorch never destroys its own streams. It gives them odd ids, or 0, and an external stream its address.
+inline bool is_permanent(c10::cuda::CUDAStream stream) { return stream.id() == 0 || (stream.id() & 1) != 0; }
+
+class Gpu {
+ public:
+  explicit Gpu(c10::DeviceIndex index) : index_(index) {}
+
+  c10::DeviceIndex index() const { return index_; }
+
+  // Made on first use, because it needs a context on the device.
+  Allocator& allocator() {
+    Allocator* const made = allocator_.load(std::memory_order_acquire);
+    return made != nullptr ? *made : open();
+  }
+
+  // Whether anyone in the process has made the allocator.
+  bool is_active() const { return allocator_ != nullptr || std::ranges::binary_search(active_devices(), index_); }
+
+  // The stream's handle, once the allocator knows whether it is permanent.
+  cudaStream_t introduce(c10::cuda::CUDAStream stream) {
+    static thread_local std::pair<const Gpu*, c10::StreamId> latest;
+    cudaStream_t handle = stream.stream();
+    if (const std::pair<const Gpu*, c10::StreamId> key(this, stream.id()); key != latest) {
+      if (is_permanent(stream)) allocator().declare_permanent_stream(handle);
+      latest = key;
+    }
+    return handle;
+  }
+
+  // The allocator can fence only its own device's streams. This gives one that follows `peer`'s work so far.
+  cudaStream_t follow(c10::cuda::CUDAStream peer) {
+    std::call_once(follower_made_, [this] {
+      const c10::cuda::CUDAGuard on_this(index_);
+      C10_CUDA_CHECK(cudaStreamCreateWithFlags(&follower_, cudaStreamNonBlocking));
+      allocator().declare_permanent_stream(follower_);
+    });
+    const c10::cuda::CUDAGuard on_peer(peer.device_index());
+    cudaEvent_t event = nullptr;
+    C10_CUDA_CHECK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    C10_CUDA_CHECK(cudaEventRecord(event, peer));
+    C10_CUDA_CHECK(cudaStreamWaitEvent(follower_, event, 0));
+    C10_CUDA_CHECK(cudaEventDestroy(event));
+    return follower_;
+  }
+
+  double memory_fraction() const { return fraction_; }
+
+  void set_memory_fraction(double fraction) {
+    TORCH_CHECK(fraction >= 0 && fraction <= 1, "invalid fraction: ", fraction, ". Please set within [0, 1].");
+    limit(allocator(), fraction);
+    fraction_ = fraction;
+  }
+
+ private:
+  static void limit(Allocator& allocator, double fraction) {
+    const auto total = static_cast<double>(allocator.memory_info().device_total);
+    // A limit of 0 would lift it.
+    allocator.set_limit(fraction == 1 ? 0 : std::max<std::size_t>(static_cast<std::size_t>(fraction * total), 1));
+  }
+
+  Allocator& open() {
+    Allocator& made = warmalloc::allocator(index_);
+    if (fraction_ < 1) limit(made, fraction_);
+    allocator_.store(&made, std::memory_order_release);
+    return made;
+  }
+
+  const c10::DeviceIndex index_;
+  std::atomic<Allocator*> allocator_ = nullptr;
+  std::atomic<double> fraction_ = caching::CUDAAllocatorConfig::per_process_memory_fraction();
+  std::once_flag follower_made_;
+  cudaStream_t follower_ = nullptr;
+};
+
+}  // namespace warmalloc::pytorch
