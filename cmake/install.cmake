@@ -11,8 +11,9 @@ install(FILES ${PROJECT_BINARY_DIR}/warmalloc-config-version.cmake DESTINATION $
 
 # A wheel has its own layout, and so its own search paths.
 if(NOT SKBUILD)
-  # The CUDA runtime is seldom where the loader looks.
-  set_target_properties(warmalloc PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  # The CUDA runtime is seldom where the loader looks. Building with the final path keeps CMake from padding it with
+  # an empty entry, which would make the loader search the current folder.
+  set_target_properties(warmalloc PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
   file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   foreach(program warmalloc-replay warmalloc-selftest)
     if(TARGET ${program})
