@@ -9,7 +9,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHE
 build = $(configure) && cmake --build --preset $(1)
 
 .NOTPARALLEL:
-.PHONY: all demo test test-torch test-no-cuda lint format sanitize asan tsan fuzz bench clean
+.PHONY: all demo test-build test test-torch test-no-cuda lint format docs sanitize asan tsan fuzz bench clean
 
 all:
 	@scripts/install-deps build
@@ -18,11 +18,16 @@ all:
 demo: all
 	build/release/warmalloc-replay bench/traces/llama_1b_checkpointed.csv.gz
 
-test:
+test-build:
 	@scripts/install-deps build test bench python
 	@$(call build,test)
+
+test: test-build
 	ctest --preset test
 	PYTHONPATH=$(CURDIR)/build/test/python build/venv/bin/pytest
+
+test-torch: test-build
+	scripts/test-torch build/test
 
 test-no-cuda:
 	@scripts/install-deps build test
@@ -38,6 +43,11 @@ format:
 	@scripts/install-deps python lint
 	find bench include python src tests -regex '.*\.\(c\|cc\|cu\|h\)' -exec clang-format -i {} +
 	build/venv/bin/ruff format .
+
+docs:
+	@scripts/install-deps build test
+	@$(call build,debug) --target options_test
+	WARMALLOC_UPDATE_DOCS=1 build/debug/tests/options/options_test --gtest_filter='OptionsPage.*'
 
 sanitize: asan tsan
 
