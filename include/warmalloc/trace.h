@@ -41,6 +41,7 @@ struct Trace {
   std::size_t slots = 0;
   std::size_t streams = 1;
   std::size_t pools = 1;
+  std::size_t alignment = 256;        // What the job had. A replay uses no less.
   bool steps_estimated = false;       // The file marks no steps, and these were found from its repeating sizes.
   std::vector<std::string> warnings;  // Such as that the file was cut short.
 };

@@ -6,8 +6,9 @@
 namespace warmalloc::internal::trace_format {
 
 inline constexpr int kNewestVersion = 2;
-// A comment above the header, followed by the number.
+// Comments above the header, each followed by a number.
 inline constexpr std::string_view kVersionLabel = "warmalloc trace version ";
+inline constexpr std::string_view kAlignmentLabel = "warmalloc alignment ";
 
 inline constexpr std::string_view kAllocate = "alloc";
 inline constexpr std::string_view kFree = "free";

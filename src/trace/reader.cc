@@ -54,19 +54,29 @@ class IdSet {
   absl::flat_hash_set<std::uint64_t> stragglers_;
 };
 
-int stated_version(const std::vector<std::string>& preamble) {
+std::optional<std::uint64_t> stated_number(const std::vector<std::string>& preamble, std::string_view label) {
   for (const std::string_view cell : preamble) {
     const std::string_view text = cell.substr(std::min(cell.find_first_not_of("# "), cell.size()));
-    if (!is_word(text.substr(0, trace_format::kVersionLabel.size()), trace_format::kVersionLabel)) continue;
-    const std::string_view number = text.substr(trace_format::kVersionLabel.size());
-    const std::uint64_t version = parse_count(number.substr(0, number.find_first_of(",;|\t")), "version");
-    if (version < 1 || version > trace_format::kNewestVersion) {
-      throw BadInput("the trace has format version %d, but this warmalloc reads versions 1 to %d. Use a newer one",
-                     version, trace_format::kNewestVersion);
-    }
-    return static_cast<int>(version);
+    if (!is_word(text.substr(0, label.size()), label)) continue;
+    const std::string_view number = text.substr(label.size());
+    return parse_count(number.substr(0, number.find_first_of(" ,;|\t\"")), label.substr(0, label.size() - 1));
   }
-  return 1;
+  return std::nullopt;
+}
+
+int stated_version(const std::vector<std::string>& preamble) {
+  const std::uint64_t version = stated_number(preamble, trace_format::kVersionLabel).value_or(1);
+  if (version < 1 || version > trace_format::kNewestVersion) {
+    throw BadInput("the trace has format version %d, but this warmalloc reads versions 1 to %d. Use a newer one",
+                   version, trace_format::kNewestVersion);
+  }
+  return static_cast<int>(version);
+}
+
+std::size_t stated_alignment(const std::vector<std::string>& preamble) {
+  const std::uint64_t alignment = stated_number(preamble, trace_format::kAlignmentLabel).value_or(256);
+  if (alignment != 256 && alignment != 512) throw BadInput("the alignment is %d, not 256 or 512", alignment);
+  return alignment;
 }
 
 class Reader {
@@ -78,6 +88,7 @@ class Reader {
         {{{"event", "id", "bytes", "stream", "pool"}, 4}, {{"action", "pointer", "size", "stream"}, 4}}};
     const bool rmm = table_.read_header(kLayouts) == 1;
     version_ = rmm ? 1 : stated_version(table_.preamble());
+    const std::size_t alignment = stated_alignment(table_.preamble());
     if (max_events_ == 0 && lines_.file_size() > kLargestText) {
       throw BadInput("the file is larger than the limit of %s; replay its start with --max-events",
                      format_bytes(kLargestText));
@@ -88,6 +99,7 @@ class Reader {
           "%d blocks are freed but not allocated in the log. They count as live from its start", older_blocks_));
     }
     Trace trace = std::move(builder_).finish();
+    trace.alignment = alignment;
     if (trace.slots == 0 && version_ == 1) throw BadInput("the trace holds no allocations");
     if (version_ == 1) end_warmup_by_convention(trace);
     estimate_steps(trace);
@@ -110,8 +122,10 @@ class Reader {
     }
   }
 
+  // These hold no number. A partial "end" may be the start of another word.
   bool is_marker() const {
-    return is_word(table_.text(kEvent), trace_format::kStep) || is_word(table_.text(kEvent), trace_format::kEnd);
+    const std::string_view event = table_.text(kEvent);
+    return is_word(event, trace_format::kStep) || (is_word(event, trace_format::kEnd) && !table_.row_is_partial());
   }
 
   void read_trace_row() {

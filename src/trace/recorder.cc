@@ -48,7 +48,7 @@ class FileRecorder final : public Recorder {
   FileRecorder& operator=(const FileRecorder&) = delete;
   ~FileRecorder() override { flush(); }
 
-  bool open(const std::string& path, int device) {
+  bool open(const std::string& path, int device, std::size_t alignment) {
     path_ = path;
     int error = file_.open(path_);
     if (error == EWOULDBLOCK) {
@@ -59,6 +59,7 @@ class FileRecorder final : public Recorder {
     }
     if (error == 0) {
       error = file_.append(absl::StrCat("# ", std::string(trace_format::kVersionLabel), trace_format::kNewestVersion,
+                                        "\n# ", std::string(trace_format::kAlignmentLabel), alignment,
                                         "\nevent,id,bytes,stream,pool\n"));
     }
     if (error != 0) stop(error);
@@ -134,9 +135,9 @@ class FileRecorder final : public Recorder {
 
 }  // namespace
 
-std::unique_ptr<Recorder> open_recorder(const std::string& path, int device, Warn warn) {
+std::unique_ptr<Recorder> open_recorder(const std::string& path, int device, Warn warn, std::size_t alignment) {
   auto recorder = std::make_unique<FileRecorder>(std::move(warn));
-  if (!recorder->open(expand_placeholders(path, device), device)) return nullptr;
+  if (!recorder->open(expand_placeholders(path, device), device, alignment)) return nullptr;
   return recorder;
 }
 

@@ -21,9 +21,9 @@ bool holds(const Trace& trace, Kind kind) {
   return std::ranges::find(trace.events, kind, &TraceEvent::kind) != trace.events.end();
 }
 
-// Replaying a recording must not overwrite it.
-Options without_recording(Options options) {
-  options.trace.clear();
+Options suited_to(const Trace& trace, Options options) {
+  options.trace.clear();  // Replaying a recording must not overwrite it.
+  options.alignment = std::max(options.alignment, trace.alignment);
   return options;
 }
 
@@ -46,7 +46,7 @@ class Replayer {
       : trace_(trace),
         settings_(settings),
         device_(device),
-        allocator_(device.device(), without_recording(options)),
+        allocator_(device.device(), suited_to(trace, options)),
         blocks_(trace.slots),
         pools_(trace.pools, PoolId::none),
         trace_ends_warmup_(holds(trace, Kind::warmup_off)),
