@@ -1,0 +1,267 @@
+"""`warmalloc compare` and warmalloc-replay, run as a user runs them."""
+
+import gzip
+import json
+import os
+import pickle
+import subprocess
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+
+from warmalloc import _paths
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests/trace/fixtures"
+RESNET = ROOT / "bench/traces/resnet50.csv.gz"
+STRATEGIES = ["planned", "auto_growth", "auto_growth_v2", "cuda_malloc_async"]
+MIB = 1 << 20
+
+
+def execute(command, status=0, **variables):
+    environment = _paths.program_environment() | variables
+    done = subprocess.run([str(word) for word in command], env=environment, capture_output=True, text=True)
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def compare(*arguments, **settings):
+    return execute([sys.executable, "-m", "warmalloc", "compare", *arguments], **settings)
+
+
+def replay(*arguments, **settings):
+    return execute([_paths.program("warmalloc-replay"), *arguments], **settings)
+
+
+def results(done):
+    return {result["strategy"]: result for result in json.loads(done.stdout)}
+
+
+def row(done, name):
+    return next(line for line in done.stdout.splitlines() if line.startswith(f"{name} ")).split()
+
+
+def entry(action, address, mebibytes, stream=0):
+    return {"action": action, "addr": address, "size": mebibytes * MIB, "stream": stream, "frames": []}
+
+
+def freed(address, mebibytes, stream=0):
+    return [entry(action, address, mebibytes, stream) for action in ("free_requested", "free_completed")]
+
+
+def late_snapshot():
+    """Device 1 peaks at 8 + 16 + 4 + 32 MiB requested, and at 30 + 20 + 40 reserved."""
+    side = 0x55D0C8A1E0F0
+    history = [
+        entry("segment_alloc", 0xB000, 20, side),
+        entry("alloc", 0xB000, 4, side),
+        entry("free_requested", 0xB000, 4, side),
+        {"action": "oom", "size": 1 << 40, "stream": 0, "device_free": 0},
+        entry("segment_map", 0xC000, 40),
+        entry("alloc", 0xC000, 32),
+        entry("free_completed", 0xB000, 4, side),
+        *freed(0xA800, 16),
+        *freed(0xC000, 32),
+        entry("segment_unmap", 0xC000, 40),
+        entry("segment_free", 0xB000, 20, side),
+        entry("alloc", 0xA800, 2),
+        entry("snapshot", 0, 0),
+    ]
+    blocks = [
+        {"address": 0xA000, "size": 9 * MIB, "requested_size": 8 * MIB, "state": "active_allocated"},
+        {"address": 0xA800, "size": 2 * MIB, "requested_size": 2 * MIB, "state": "active_allocated"},
+        {"address": 0xA900, "size": 19 * MIB, "requested_size": 7 * MIB, "state": "inactive"},
+    ]
+    segments = [
+        {"device": 1, "address": 0xA000, "total_size": 30 * MIB, "stream": 0, "blocks": blocks},
+        {"device": 0, "address": 0x1000, "total_size": 2 * MIB, "stream": 0, "blocks": []},
+    ]
+    return {"segments": segments, "device_traces": [[entry("alloc", 0x1000, 1)], history, []]}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="job.txt"):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else pickle.dumps(content))
+        return path
+
+    return save
+
+
+def test_replay_prints_every_strategy_and_says_that_the_device_is_simulated():
+    done = replay(FIXTURES / "version1.csv", "--steps")
+    assert "simulated" in done.stdout
+    assert all(row(done, name)[1:3] == ["11.19", "GiB"] for name in STRATEGIES)
+
+
+def test_replay_takes_strategies_in_any_spelling_and_obeys_flags():
+    trace = FIXTURES / "version2.csv"
+    chosen = results(replay("--strategy", "Auto_Growth", trace, "--strategy=planned", "--json"))
+    assert list(chosen) == ["auto_growth", "planned"]
+    chunked = results(replay(trace, "--json", FLAGS_auto_growth_chunk_size_in_mb="100"))
+    assert chunked["auto_growth"]["max_reserved"] >= 200 * MIB > chosen["auto_growth"]["max_reserved"]
+    limited = results(replay(trace, "--json", FLAGS_gpu_memory_limit_mb="4", status=3))
+    assert not any(result["completed"] for result in limited.values())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "cause"),
+    [
+        (["--strategy", "best"], 1, "auto_growth_v2"),
+        (["--capacity", "lots"], 1, "--capacity"),
+        (["--warmup-steps", "11"], 1, "has 10 steps"),
+        (["--max-events", "-1"], 2, "--max-events"),
+        (["--gpu", "0", "--lag"], 2, "excludes"),
+        (["--gpu", "99"], 1, "warmalloc-replay: "),
+    ],
+)
+def test_replay_explains_bad_arguments(arguments, status, cause):
+    assert cause in replay(RESNET, *arguments, status=status).stderr
+
+
+def test_json_is_the_array_of_warmalloc_replay(tmp_path):
+    expected = json.loads(replay(RESNET, "--json").stdout)
+    assert json.loads(compare(RESNET, "--json", "--html", tmp_path / "page.html").stdout) == expected
+
+
+def test_the_table_shows_the_peaks_the_waste_and_the_calls(saved):
+    steps = [f"alloc,{step},{size * MIB},0\nfree,{step},,\nstep,,,\n" for step, size in enumerate([8, 6, 2, 4, 4, 5])]
+    done = compare(saved(("event,id,bytes,stream\n" + "".join(steps)).encode()))
+    assert " ".join(row(done, "auto_growth_v2")[1:]) == "8.00 MiB 16.00 MiB 9.00 MiB 8.00 MiB (50.0%) 0.5 2"
+
+
+def test_min_capacity_is_where_the_job_starts_to_fit():
+    for name, result in results(compare(FIXTURES / "version2.csv", "--min-capacity", "--json")).items():
+        smallest = result["min_capacity"]
+        replay(FIXTURES / "version2.csv", "-s", name, "--capacity", f"{smallest}B")
+        replay(FIXTURES / "version2.csv", "-s", name, "--capacity", f"{smallest - 2 * MIB}B", status=3)
+
+
+def test_steps_are_estimated_where_none_are_marked_and_never_made_up(saved):
+    rows = gzip.decompress(RESNET.read_bytes()).replace(b"step,,,\n", b"")
+    assert "marks no steps. Its repeating sizes suggest 10" in compare(saved(rows)).stdout
+    done = compare(FIXTURES / "rmm.csv")
+    assert "per step are unknown" in done.stdout
+    assert row(done, "auto_growth")[-2] == "-"
+
+
+def test_a_recorded_process_replays_to_its_live_statistics(tmp_path):
+    job = """
+import dataclasses, json, warmalloc
+allocator = warmalloc.allocator()
+for step in range(8):
+    warmalloc.set_warmup(step < 3)
+    for pointer in [allocator.allocate(size) for size in (3 << 20, 100, (5 + step % 2) << 20)]:
+        allocator.deallocate(pointer)
+print(json.dumps(dataclasses.asdict(warmalloc.stats())))
+"""
+    flags = {"FLAGS_warmalloc_device": "simulated", "FLAGS_warmalloc_trace": f"{tmp_path}/rank%r.csv.gz", "RANK": "3"}
+    live = json.loads(execute([sys.executable, "-c", job], **flags).stdout)
+    replayed = results(compare(tmp_path / "rank3.csv.gz", "--json", **flags))["planned"]
+    assert replayed["warnings"] == []
+    for key in ("max_requested", "max_allocated", "max_reserved", "max_reserved_after_warmup", "driver_calls"):
+        assert replayed[key] == live[key]
+
+
+def test_a_file_that_is_cut_short_opens_with_a_warning(saved):
+    assert "cut short" in compare(saved(RESNET.read_bytes()[:30_000])).stderr
+
+
+def test_errors_in_the_file_reach_the_user(saved, tmp_path):
+    path = saved(b"event;id;bytes;stream\r\nalloc;1;1,2E+10;0\r\n")
+    assert "line 2: bytes" in compare(path, status=1).stderr
+    assert "No such file" in compare(tmp_path / "missing", status=1).stderr
+    assert "overwrite the input" in compare(path, "--html", path, status=1).stderr
+    assert "cannot be written" in compare(path, "--html", tmp_path / "missing/page.html", status=1).stderr
+
+
+@pytest.mark.parametrize("protocol", [0, 1, 2, 5, "gzip"])
+def test_a_snapshot_that_starts_late(saved, protocol):
+    snapshot = late_snapshot()
+    content = gzip.compress(pickle.dumps(snapshot)) if protocol == "gzip" else pickle.dumps(snapshot, protocol)
+    done = compare(saved(content), "--json")
+    for result in results(done).values():
+        assert (result["max_requested"], result["pytorch_max_reserved"]) == (60 * MIB, 90 * MIB)
+        assert (result["allocations"], result["frees"]) == (5, 3)
+    assert "This is device 1" in done.stderr
+
+
+def test_a_snapshot_adds_pytorch_to_the_table_for_the_device_asked_for(saved):
+    path = saved(late_snapshot())
+    assert " ".join(row(compare(path, "--device", "0"), "PyTorch,")[3:9]) == "1.00 MiB 2.00 MiB 2.00 MiB"
+    assert "only for: 0, 1" in compare(path, "--device", "2", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ({"segments": late_snapshot()["segments"], "device_traces": [[], []]}, "_record_memory_history()"),
+        (late_snapshot()["segments"], "_record_memory_history()"),
+        ({"weights": [1, 2]}, "not a PyTorch memory snapshot"),
+        ({"device_traces": 7}, "not a list"),
+        ({"device_traces": [[entry("alloc", 8, -1)]]}, 'device_traces[0][0]: "size" is negative'),
+        ({"device_traces": [[entry("alloc", "8", 1)]]}, '"addr" is a str'),
+        ({"device_traces": [[entry("alloc", 8, 1)] * 2]}, "[0][1]: address 0x8 is allocated while it is still live"),
+        ({"device_traces": [freed(8, 1) * 2]}, "[0][2]: address 0x8 has already been freed"),
+        ({"device_traces": [freed(8, 1)], "segments": [{}]}, 'segments: "total_size" is missing'),
+        (pickle.dumps(late_snapshot())[:-20], "damaged or cut short"),
+        (b"\x80\x04}r\xff\xff\xff\x7f.", "damaged"),  # An index that would take 32 GiB to remember.
+    ],
+    ids=range(11),
+)
+def test_bad_snapshots_are_explained(saved, content, cause):
+    assert cause in compare(saved(content), status=1).stderr
+
+
+def test_a_snapshot_that_expands_past_the_limit_is_refused(saved):
+    assert "past the limit" in compare(saved(gzip.compress(pickle.dumps(bytes(80 * MIB)))), status=1).stderr
+
+
+@pytest.mark.parametrize("protocol", [0, 4])
+def test_a_pickle_that_names_a_function_is_refused_and_runs_nothing(saved, tmp_path, protocol):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    for content in (MakesAFolder(), late_snapshot() | {"extra": MakesAFolder()}):
+        assert "names 'posix.mkdir'" in compare(saved(pickle.dumps(content, protocol)), status=1).stderr
+    assert not (tmp_path / "made").exists()
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.text = [], set(), ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes |= {name for name, _ in attributes}
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_is_self_contained_and_keeps_text_as_text(saved, tmp_path):
+    name = "<img src=x>&amp;'<script>.csv"
+    compare(saved(RESNET.read_bytes(), name), "--html", tmp_path / "page.html")
+    page = Page(tmp_path / "page.html")
+    assert name in page.text
+    assert not {"img", "script", "link"} & set(page.tags)
+    assert not {"src", "href"} & page.attributes
+    assert "url(" not in page.text
+    assert page.text.count("warmup ends") == len(STRATEGIES)
+    assert page.tags.count("tr") == 1 + len(STRATEGIES)
+    slots = sum(len(plan["slots"]) for plan in results(replay(RESNET, "--json", "--timeline=1"))["planned"]["plans"])
+    assert page.tags.count("rect") >= slots
+
+
+def test_the_page_shows_pytorch_and_strategies_that_fail(saved, tmp_path):
+    compare(saved(late_snapshot()), "--html", tmp_path / "page.html", "--capacity", "40MiB", status=3)
+    page = Page(tmp_path / "page.html")
+    assert page.tags.count("svg") == len(STRATEGIES) + 1
+    assert page.text.count(", ran out of memory") == len(STRATEGIES)
