@@ -1,11 +1,19 @@
 """What the subcommands share: argument types, sizes in words, and waiting with a progress bar."""
 
 import argparse
+import itertools
 import math
 import signal
 import sys
 import time
 from collections.abc import Iterator
+
+# How long past its duration a loop may run to catch up, when its turns take longer than their interval.
+_GRACE_SECONDS = 5
+
+
+def error_line(error: BaseException) -> str:
+    return "warmalloc: " + str(error).removeprefix("warmalloc: ")
 
 
 def format_size(size: float) -> str:
@@ -38,7 +46,7 @@ def ordinals(text: str) -> list[int]:
 
 
 def ticks(activity: str, duration: float, interval: float) -> Iterator[None]:
-    """Yields at the start of each interval, and returns once `duration` is over. Time spent in between counts.
+    """Yields once for each interval, at its start or as soon after as possible, and returns when `duration` is over.
 
     It shows progress on standard error, and makes SIGTERM raise KeyboardInterrupt as Ctrl-C does.
     """
@@ -49,13 +57,13 @@ def ticks(activity: str, duration: float, interval: float) -> Iterator[None]:
     refresh_seconds = 0.2 if sys.stderr.isatty() else 60  # A log file should not fill up with bars.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     start = time.monotonic()
-    tick = 0
     with tqdm(desc=activity, total=duration, bar_format=layout, mininterval=refresh_seconds, miniters=0) as bar:
-        while (elapsed := time.monotonic() - start) < duration:
-            bar.update(elapsed - bar.n)
-            if elapsed >= tick * interval:
-                yield
-                tick = math.floor(elapsed / interval) + 1  # Ticks missed while suspended are skipped.
-            time.sleep(max(0, min(tick * interval, duration, elapsed + 0.2) - (time.monotonic() - start)))
-        if not endless:
-            bar.n = duration
+        for tick in itertools.count(1):
+            yield
+            end = min(tick * interval, duration)
+            while (elapsed := time.monotonic() - start) < end:
+                bar.update(elapsed - bar.n)
+                time.sleep(min(end - elapsed, 0.2))
+            if math.isclose(end, duration) or elapsed > duration + _GRACE_SECONDS:
+                bar.n = duration
+                return

@@ -48,3 +48,8 @@ class OutOfMemoryError(MemoryError):
     limit: int
     device_free: int
     device_total: int
+
+
+# Tracebacks and pickles should give the public names.
+for _class in (Error, *Error.__subclasses__(), OutOfMemoryError):
+    _class.__module__ = "warmalloc"

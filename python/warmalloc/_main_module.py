@@ -60,4 +60,6 @@ def _become_main(argv: list[str], first_on_path: Path | None) -> ModuleType:
         sys.path[:1] = [] if first_on_path is None else [str(first_on_path)]
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main)["__builtins__"] = builtins
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
     return main

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 
 import warmalloc
+from warmalloc._console import error_line
 
 _COMMANDS = ("run", "compare", "hold", "watch", "env", "selftest")
 
@@ -39,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = _make_parser().parse_args(argv)
         status: int = arguments.run_command(arguments)
     except (warmalloc.Error, warmalloc.OutOfMemoryError) as error:
-        print(f"warmalloc: {error}", file=sys.stderr)
+        print(error_line(error), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -18,7 +18,7 @@ class OutOfMemoryError(warmalloc.OutOfMemoryError, cupy.cuda.memory.OutOfMemoryE
 
     def __init__(self, message: str, **details: object) -> None:
         MemoryError.__init__(self, message)
-        vars(self).update(details)
+        self.__dict__.update(details)
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), self.args, vars(self)

@@ -25,21 +25,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     # The environment may describe the job that will follow; its reserve is not this command's.
-    warmalloc.set_flags({"FLAGS_initial_gpu_memory_in_mb": 0, "FLAGS_fraction_of_gpu_memory_to_use": 0})
+    warmalloc.set_flags(
+        {"FLAGS_initial_gpu_memory_in_mb": 0, "FLAGS_fraction_of_gpu_memory_to_use": arguments.fraction}
+    )
     with contextlib.ExitStack() as claims, contextlib.suppress(KeyboardInterrupt):
-        for device in arguments.devices or _visible_devices():
-            allocator = warmalloc.allocator(device)
-            claims.callback(allocator.empty_cache)
-            claims.callback(allocator.reserve, 0)
-            allocator.reserve(_share(allocator.memory_info(), arguments.fraction, device))
-        for device in warmalloc.active_devices():
-            info = warmalloc.memory_info(device)
-            held = f"holding {format_size(info.used)} of {format_size(info.total)}"
-            print(f"device {device}: {held}; {format_size(info.outside)} is in use outside warmalloc", flush=True)
+        lines = [_claim(device, arguments.fraction, claims) for device in arguments.devices or _visible_devices()]
+        print(*lines, sep="\n", flush=True)
         for _ in ticks("holding", arguments.time, interval=1):
             pass
     print("released")
     return 0
+
+
+def _claim(device: int, fraction: float, claims: contextlib.ExitStack) -> str:
+    allocator = warmalloc.allocator(device)
+    claims.callback(allocator.empty_cache)
+    claims.callback(allocator.reserve, 0)
+    info = allocator.memory_info()
+    outside = f"{format_size(info.outside)} of the card's {format_size(info.device_total)} is in use outside warmalloc"
+    if info.used == 0:
+        raise warmalloc.Error(f"there is nothing to hold on device {device} with --fraction {fraction:g}: {outside}")
+    return f"device {device}: holding {format_size(info.used)}; {outside}"
 
 
 def _visible_devices() -> range:
@@ -48,16 +54,3 @@ def _visible_devices() -> range:
     from warmalloc._core import cuda_device_count
 
     return range(max(1, cuda_device_count()))  # With none, opening device 0 says so.
-
-
-def _share(info: warmalloc.MemoryInfo, fraction: float, device: int) -> int:
-    # Strategies round a claim up, by no more than this, which must not take it past what is free.
-    step = 32 << 20
-    size = min(int(fraction * info.device_total) - info.outside, info.free) // step * step
-    if size <= 0:
-        raise warmalloc.Error(
-            f"there is nothing to hold on device {device} with --fraction {fraction:g}: of its "
-            f"{format_size(info.device_total)}, {format_size(info.outside)} is in use and {format_size(info.free)} "
-            "is open to this process"
-        )
-    return size

@@ -9,7 +9,7 @@ import sys
 
 import warmalloc
 from warmalloc import _main_module
-from warmalloc._console import positive_count
+from warmalloc._console import error_line, positive_count
 from warmalloc._import_hook import after_import
 from warmalloc._summary import summarise
 
@@ -57,7 +57,7 @@ def _install() -> None:
         integration.install()
     except warmalloc.Error as error:
         # Not an exception that the program could take for a missing torch, and carry on without warmalloc.
-        raise SystemExit(f"warmalloc: {error}") from error
+        raise SystemExit(error_line(error)) from error
 
 
 class _AttachWhenUnpickled:

@@ -1,0 +1,117 @@
+"""Builds one wheel from a git URL, and uses it in a fresh environment outside the checkout."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import warmalloc
+
+pytestmark = pytest.mark.packaging
+
+ROOT = Path(__file__).parents[2]
+PIP_WHEEL = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "--no-cache-dir"]
+USE = "import warmalloc; print(warmalloc.Allocator(warmalloc.SimulatedDevice()).allocate(1) > 0)"
+
+
+def run(*command, cwd, status=0, **variables):
+    inherited = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "LD_LIBRARY_PATH")}
+    result = subprocess.run(command, cwd=cwd, env=inherited | variables, capture_output=True, text=True)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result.stdout + result.stderr
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """The working tree, committed to a repository of its own."""
+    folder = tmp_path_factory.mktemp("source")
+    git = ["git", f"--git-dir={folder}/.git", f"--work-tree={ROOT}", "-c", "user.name=test", "-c", "user.email="]
+    run("git", "init", cwd=folder)
+    run(*git, "add", "--all", cwd=ROOT)
+    run(*git, "commit", "--no-gpg-sign", "--message=Snapshot", cwd=ROOT)
+    return f"git+{folder.as_uri()}"
+
+
+@pytest.fixture(scope="module")
+def wheel(source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    unoptimised = "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0"  # It halves the time.
+    run(*PIP_WHEEL, unoptimised, source, cwd=folder)
+    return next(folder.glob("warmalloc-*.whl"))
+
+
+@pytest.fixture
+def prefix(wheel, tmp_path):
+    venv.create(tmp_path / "env", symlinks=True)
+    pip = [sys.executable, "-m", "pip", "--python", tmp_path / "env/bin/python"]
+    run(*pip, "install", "--no-deps", "--no-index", wheel, cwd=tmp_path)
+    return tmp_path / "env"
+
+
+def package_in(prefix):
+    return next(prefix.glob("lib/python*/site-packages/warmalloc"))
+
+
+def test_the_wheel_is_typed_and_holds_one_library(wheel):
+    names = zipfile.ZipFile(wheel).namelist()
+    assert {"warmalloc/py.typed", "warmalloc/_core.pyi", "warmalloc/include/warmalloc/c_api.h"} <= set(names)
+    assert [name for name in names if "libwarmalloc" in name] == ["warmalloc/lib/libwarmalloc.so"]
+    assert {name.split("/")[0] for name in names} == {"warmalloc", f"warmalloc-{warmalloc.__version__}.dist-info"}
+
+
+def test_the_commands_work_outside_the_checkout(prefix):
+    assert run(prefix / "bin/warmalloc", "--version", cwd=prefix) == f"warmalloc {warmalloc.__version__}\n"
+    (prefix / "use.py").write_text(USE)
+    assert run(prefix / "bin/warmalloc", "run", "--quiet", "use.py", cwd=prefix) == "True\n"
+    assert "--strategy" in run(package_in(prefix) / "bin/warmalloc-replay", "--help", cwd=prefix)
+
+
+def test_nothing_comes_from_the_machines_abseil(prefix):
+    package = package_in(prefix)
+    for binary in [*package.glob("_core.*.so"), package / "lib/libwarmalloc.so", *package.glob("bin/*")]:
+        found = re.findall(r"libabsl\S+ => (\S+)", run("ldd", binary, cwd=prefix))
+        assert {Path(path).resolve().parent for path in found} == {package / "lib"}, binary
+
+
+def test_a_cpp_library_shares_the_packages_allocators(prefix):
+    package = package_in(prefix)
+    (prefix / "plugin.cc").write_text(
+        '#include <warmalloc/warmalloc.h>\nextern "C" void* take() { return warmalloc::allocator().allocate(512); }'
+    )
+    flags = [f"-I{package}/include", f"-L{package}/lib", "-lwarmalloc", f"-Wl,-rpath,{package}/lib"]
+    run("c++", "-std=c++17", "-shared", "-fPIC", "plugin.cc", "-o", "plugin.so", *flags, cwd=prefix)
+    code = (
+        "import ctypes, warmalloc; warmalloc.stats(); ctypes.CDLL('./plugin.so').take(); print(warmalloc.allocated())"
+    )
+    assert run(prefix / "bin/python", "-c", code, cwd=prefix, FLAGS_warmalloc_device="simulated") == "512\n"
+
+
+def test_finds_the_cuda_runtime_or_says_how_to_get_it(prefix, cuda_build):
+    # Asking for a version that nobody has makes this a machine without the runtime.
+    library = package_in(prefix) / "lib/libwarmalloc.so"
+    soname, runtime = re.search(r"(libcudart\.so\.\d+) => (/\S+)", run("ldd", library, cwd=prefix)).groups()
+
+    def renamed(path):
+        return Path(path).read_bytes().replace(soname.encode(), b"libcudart.so.99")
+
+    library.write_bytes(renamed(library))
+    message = run(prefix / "bin/warmalloc", "--version", cwd=prefix, status=1)
+    assert "pip install 'nvidia-cuda-runtime==99.*'" in message
+    assert "Traceback" not in message
+
+    for folder in (prefix / "toolkit/lib64", package_in(prefix).parent / "nvidia/cu13/lib"):
+        folder.mkdir(parents=True)
+        (folder / "libcudart.so.99").write_bytes(renamed(runtime))
+        assert run(prefix / "bin/python", "-c", USE, cwd=prefix, CUDA_HOME=str(prefix / "toolkit")) == "True\n"
+        shutil.rmtree(folder)
+
+
+def test_a_build_without_abseil_says_what_to_install(source, tmp_path):
+    without_abseil = "--config-settings=cmake.define.CMAKE_DISABLE_FIND_PACKAGE_absl=ON"
+    assert re.search("apt install .*libabsl-dev", run(*PIP_WHEEL, without_abseil, source, cwd=tmp_path, status=1))
