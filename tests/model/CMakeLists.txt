@@ -1,0 +1,9 @@
+add_library(warmalloc_model STATIC checks.cc model.cc program.cc step.cc)
+target_include_directories(warmalloc_model PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(warmalloc_model PUBLIC absl::str_format absl::strings)
+
+warmalloc_add_test(model_test model_test.cc)
+target_link_libraries(model_test PRIVATE warmalloc_model)
+
+add_executable(model_run model_run.cc)
+target_link_libraries(model_run PRIVATE warmalloc_model warmalloc_objects)

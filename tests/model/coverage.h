@@ -1,0 +1,46 @@
+// What programs reached, so that a test can tell a clean run from an empty one.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/strings/str_format.h"
+
+namespace warmalloc::model {
+
+// X(member)
+#define WARMALLOC_COVERAGE_COUNTS(X) \
+  X(programs)                        \
+  X(operations)                      \
+  X(allocations)                     \
+  X(captured_allocations)            \
+  X(reuses_under_own_work)           \
+  X(pending_frees)                   \
+  X(streams_destroyed)               \
+  X(out_of_memory_errors)            \
+  X(device_errors)                   \
+  X(interleavings)                   \
+  X(waits)                           \
+  X(pages_moved)                     \
+  X(growths_on_host)                 \
+  X(plans_made)                      \
+  X(planned_requests)                \
+  X(plans_left)                      \
+  X(plans_rejoined)
+
+struct Coverage {
+#define WARMALLOC_DECLARE_COUNT(member) std::uint64_t member = 0;
+  WARMALLOC_COVERAGE_COUNTS(WARMALLOC_DECLARE_COUNT)
+#undef WARMALLOC_DECLARE_COUNT
+};
+
+// One count a line.
+inline std::string to_string(const Coverage& coverage) {
+  std::string text;
+#define WARMALLOC_PRINT_COUNT(member) absl::StrAppendFormat(&text, "%-24s%12d\n", #member, coverage.member);
+  WARMALLOC_COVERAGE_COUNTS(WARMALLOC_PRINT_COUNT)
+#undef WARMALLOC_PRINT_COUNT
+  return text;
+}
+
+}  // namespace warmalloc::model

@@ -1,0 +1,350 @@
+// The model's operations. What they must leave true is in checks.cc.
+#include "model/model.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+namespace warmalloc::model {
+
+Model::Model(const Setup& setup, Coverage& coverage, std::FILE* log) : setup_(setup), coverage_(coverage), log_(log) {
+  Observer& observer = *this;
+  device_ = std::make_shared<WatchedDevice>(setup.device, observer);
+  for (std::size_t stream = 1; stream < kStreams; ++stream) streams_[stream] = device_->create_stream();
+  const Operation operation(*this, "start %s: capacity %d, limit %d, headroom %d, reserve %d, page %d, lagging %d",
+                            to_string(setup.options.strategy), setup.device.capacity, setup.options.memory_limit,
+                            setup.options.headroom, setup.options.initial_reserve, setup.device.page_size,
+                            setup.device.lagging);
+  allocator_ = std::make_unique<Allocator>(device_, setup.options);
+  expected_.reserve = setup.options.initial_reserve;
+  ++coverage_.programs;
+}
+
+Model::~Model() {
+  other_thread_ = nullptr;
+  allocator_.reset();
+}
+
+Address Model::allocate(std::size_t bytes, std::size_t stream) {
+  const Operation operation(*this, "allocate %d on stream %d", bytes, stream);
+  const bool was_freeing = std::exchange(freeing_, false);
+  Address address = 0;
+  try {
+    address = reinterpret_cast<Address>(allocator_->allocate(bytes, streams_[stream]));
+    require((address == 0) == (bytes == 0), "a request for %d bytes gave %#x", bytes, address);
+    if (address != 0) admit(address, bytes, stream);
+  } catch (const OutOfMemory& error) {
+    ++expected_.out_of_memory_errors;
+    ++coverage_.out_of_memory_errors;
+    check_refusal(error, bytes);
+  } catch (const Error& error) {
+    note_device_error(error);
+  }
+  freeing_ = was_freeing;
+  return address;
+}
+
+void Model::admit(Address address, std::size_t bytes, std::size_t stream) {
+  if (log_ != nullptr) absl::FPrintF(log_, "%*s= %#x\n", 4 * depth_, "", address);
+  const std::size_t alignment = setup_.options.alignment;
+  Block block{
+      .requested = bytes, .size = (bytes + alignment - 1) / alignment * alignment, .stream = stream, .users = {}};
+  block.users.set(stream);
+  if (capture_ && capture_->streams[stream]) block.pool = capture_->pool;
+  check_new_block(address, block);
+
+  live_.emplace(address, block);
+  if (block.pool != PoolId::none) {
+    graph_ranges_.push_back({address, address + block.size, block.pool, block.users});
+    ++coverage_.captured_allocations;
+  }
+  expected_.requested += block.requested;
+  expected_.allocated += block.size;
+  expected_.max_requested = std::max(expected_.max_requested, expected_.requested);
+  expected_.max_allocated = std::max(expected_.max_allocated, expected_.allocated);
+  ++expected_.allocations;
+  ++coverage_.allocations;
+}
+
+void Model::deallocate(Address address) {
+  const Operation operation(*this, "free %#x", address);
+  const auto found = live_.find(address);
+  if (found == live_.end()) return;  // It was handed out twice, which has been reported.
+  const Block block = found->second;
+  for (std::size_t stream = 0; stream < kStreams; ++stream) {
+    if (block.users[stream]) device_->launch(streams_[stream], pointer(address), block.size);
+  }
+  live_.erase(found);
+  expected_.requested -= block.requested;
+  expected_.allocated -= block.size;
+  ++expected_.frees;
+
+  const bool was_freeing = std::exchange(freeing_, true);
+  require(allocator_->deallocate(pointer(address)), "the live block %#x was not accepted", address);
+  freeing_ = was_freeing;
+
+  if (block.users.count() > 1 && block.users[block.stream] && !capture_ && setup_.device.lagging && !disturbed_) {
+    require(allocator_->stats().pending >= block.size, "%#x waits for another stream, but is not pending", address);
+    ++coverage_.pending_frees;
+  }
+}
+
+void Model::record_stream(Address address, std::size_t stream) {
+  const Operation operation(*this, "record stream %d on %#x", stream, address);
+  const auto found = live_.find(address);
+  if (found == live_.end()) return;
+  try {
+    allocator_->record_stream(pointer(address), streams_[stream]);
+  } catch (const Error& error) {
+    note_device_error(error);
+    return;
+  }
+  found->second.users.set(stream);
+  if (!capture_ || !capture_->streams[stream] || found->second.pool != capture_->pool) return;
+  graph_ranges_.push_back({address, address + found->second.size, capture_->pool, StreamSet().set(stream)});
+}
+
+void Model::misuse(Address address) {
+  if (address == 0 || live_.contains(address)) return;
+  const Operation operation(*this, "misuse %#x", address);
+  require(!allocator_->owns(pointer(address)), "%#x is owned, but is no live block", address);
+  require(!allocator_->deallocate(pointer(address)), "%#x was freed, but is no live block", address);
+  ErrorCode code = ErrorCode::ok;
+  try {
+    allocator_->record_stream(pointer(address), nullptr);
+  } catch (const Error& error) {
+    code = error.code();
+  }
+  require(code == ErrorCode::invalid_pointer, "a stream was recorded on %#x, which is no live block", address);
+}
+
+void Model::finish_stream(std::size_t stream) {
+  if (capture_ && capture_->streams[stream]) return;
+  const Operation operation(*this, "finish stream %d", stream);
+  device_->finish(streams_[stream]);
+}
+
+void Model::finish_all() {
+  if (capture_) return;
+  const Operation operation(*this, "finish all streams");
+  device_->finish_all();
+}
+
+void Model::block_stream(std::size_t stream, bool blocked) {
+  const Operation operation(*this, "%s stream %d", blocked ? "block" : "unblock", stream);
+  device_->set_blocked(streams_[stream], blocked);
+}
+
+void Model::declare_permanent(std::size_t stream) {
+  if (capture_ && capture_->streams[stream]) return;
+  const Operation operation(*this, "declare stream %d permanent", stream);
+  try {
+    allocator_->declare_permanent_stream(streams_[stream]);
+    permanent_.set(stream);
+  } catch (const Error& error) {
+    note_device_error(error);
+  }
+}
+
+void Model::replace_stream(std::size_t stream, bool retire_needlessly) {
+  if (stream == 0 || (capture_ && capture_->streams[stream])) return;
+  const bool in_use = std::ranges::any_of(live_, [&](const auto& entry) { return entry.second.users[stream]; });
+  const bool retire = retire_needlessly || in_use || permanent_[stream];
+  const Operation operation(*this, "%s stream %d", retire ? "retire and replace" : "replace", stream);
+  use_everything_on(stream);
+  try {
+    if (retire) allocator_->retire_stream(streams_[stream]);
+  } catch (const Error& error) {
+    note_device_error(error);
+    return;
+  }
+  for (auto& [address, block] : live_) block.users.reset(stream);
+  permanent_.reset(stream);
+  device_->destroy_stream(streams_[stream]);
+  streams_[stream] = device_->create_stream();
+  ++coverage_.streams_destroyed;
+}
+
+void Model::use_everything_on(std::size_t stream) {
+  for (const auto& [address, block] : live_) {
+    if (block.users[stream]) device_->launch(streams_[stream], pointer(address), block.size);
+  }
+}
+
+void Model::begin_capture(StreamSet streams, bool share_last_pool) {
+  streams.reset(0);  // The default stream cannot be captured.
+  if (capture_ || streams.none()) return;
+  const Operation operation(*this, "begin a capture on streams %s", streams.to_string());
+  std::vector<Stream> handles;
+  for (std::size_t stream = 1; stream < kStreams; ++stream) {
+    if (!streams[stream]) continue;
+    use_everything_on(stream);
+    handles.push_back(streams_[stream]);
+  }
+  if (!share_last_pool || pools_.empty()) pools_.push_back(allocator_->create_pool());
+  try {
+    if (handles.size() == 1) {
+      allocator_->begin_capture(pools_.back(), handles.front());
+    } else {
+      allocator_->begin_capture(pools_.back(),
+                                [handles](Stream stream) { return std::ranges::count(handles, stream) > 0; });
+    }
+  } catch (const Error& error) {
+    note_device_error(error);
+    return;
+  }
+  for (Stream handle : handles) device_->begin_capture(handle);
+  capture_ = Capture{pools_.back(), streams};
+}
+
+void Model::end_capture() {
+  if (!capture_) return;
+  const Operation operation(*this, "end the capture");
+  const Capture capture = *std::exchange(capture_, std::nullopt);
+  for (std::size_t stream = 1; stream < kStreams; ++stream) {
+    if (capture.streams[stream]) device_->end_capture(streams_[stream]);
+  }
+  for (GraphRange& range : graph_ranges_) range.captured_users.reset();
+  allocator_->end_capture(capture.pool);
+}
+
+void Model::release_oldest_pool() {
+  if (pools_.empty() || (capture_ && capture_->pool == pools_.front())) return;
+  const Operation operation(*this, "release the oldest pool");
+  const PoolId pool = pools_.front();
+  pools_.erase(pools_.begin());
+  std::erase_if(graph_ranges_, [&](const GraphRange& range) { return range.pool == pool; });
+  allocator_->release_pool(pool);
+}
+
+void Model::set_warmup(bool on) {
+  const Operation operation(*this, "turn warmup %s", on ? "on" : "off");
+  allocator_->set_warmup(on);
+  require(disturbed_ || (allocator_->stats().phase == Phase::warmup) == on, "the phase ignores set_warmup(%d)", on);
+}
+
+void Model::empty_cache(std::size_t keep_bytes) {
+  const Operation operation(*this, "empty the cache down to %d", keep_bytes);
+  const bool was_freeing = std::exchange(freeing_, false);
+  try {
+    allocator_->empty_cache(keep_bytes);
+  } catch (const Error& error) {
+    note_device_error(error);
+  }
+  freeing_ = was_freeing;
+  const bool all_idle = live_.empty() && pools_.empty() && keep_bytes == 0 && expected_.reserve == 0;
+  if (!all_idle || depth_ > 1 || disturbed_ || device_->injected_failures() > 0) return;
+  const Stats stats = allocator_->stats();
+  require_equal("with no block left, the memory held after empty_cache", stats.reserved + stats.on_host, 0);
+  require_equal("with no block left, pending after empty_cache", stats.pending, 0);
+}
+
+void Model::reserve(std::size_t bytes) {
+  const Operation operation(*this, "reserve %d", bytes);
+  const std::size_t before = device_->usage().bytes;
+  try {
+    allocator_->reserve(bytes);
+    expected_.reserve = bytes;
+  } catch (const OutOfMemory&) {
+    require(disturbed_ || device_->injected_failures() > 0 || device_->usage().bytes <= before,
+            "a reserve that failed kept memory");
+    expected_.out_of_memory_errors = allocator_->stats().out_of_memory_errors;
+  } catch (const Error& error) {
+    note_device_error(error);
+  }
+}
+
+void Model::set_limit(std::size_t bytes) {
+  const Operation operation(*this, "limit %d", bytes);
+  allocator_->set_limit(bytes);
+  own_limit_ = bytes;
+}
+
+void Model::reset_peak_stats() {
+  const Operation operation(*this, "reset the peaks");
+  allocator_->reset_peak_stats();
+  expected_.max_requested = expected_.requested;
+  expected_.max_allocated = expected_.allocated;
+  expected_.max_reserved = device_->usage().bytes;
+}
+
+void Model::enable_peer() {
+  const Operation operation(*this, "enable a peer");
+  try {
+    allocator_->enable_peer_access(kPeer);
+    peer_enabled_ = true;
+  } catch (const Error& error) {
+    note_device_error(error);
+  }
+}
+
+void Model::set_neighbour_bytes(std::size_t bytes) {
+  const Operation operation(*this, "the neighbour wants %d", bytes);
+  if (device_->set_neighbour_bytes(bytes)) neighbour_bytes_ = bytes;
+}
+
+void Model::inject(const SimulatedDevice::Failure& failure) {
+  const Operation operation(*this, "fail call %d of %s, %d times", failure.nth,
+                            failure.call ? to_string(*failure.call) : "any kind", failure.times);
+  device_->clear_failures();
+  device_->inject(failure);
+}
+
+void Model::clear_failures() { device_->clear_failures(); }
+
+void Model::interleave(std::function<void()> other_thread) { other_thread_ = std::move(other_thread); }
+
+void Model::on_out_of_memory(std::function<bool()> callback) {
+  allocator_->set_out_of_memory_callback([this, callback = std::move(callback)](const OutOfMemory&) {
+    disturbed_ = true;
+    return callback();
+  });
+}
+
+void Model::close(bool free_blocks_first) {
+  other_thread_ = nullptr;
+  end_capture();
+  check_listing();
+  if (free_blocks_first) {
+    while (!live_.empty()) deallocate(live_.begin()->first);
+    while (!pools_.empty()) release_oldest_pool();
+    reserve(0);
+    empty_cache(0);
+  }
+  for (std::size_t stream = 0; stream < kStreams; ++stream) use_everything_on(stream);
+  live_.clear();
+  graph_ranges_.clear();
+  if (log_ != nullptr) absl::FPrintF(log_, "destroy the allocator\n");
+  const std::uint64_t failures_before = device_->injected_failures();
+  allocator_.reset();
+
+  for (const std::string& violation : device_->violations()) require(false, "%s", violation);
+  if (device_->injected_failures() > failures_before) return;
+  const SimulatedDevice::Usage usage = device_->usage();
+  require_equal("device memory leaked", usage.bytes, 0);
+  require_equal("host memory leaked", usage.host_bytes, 0);
+  require_equal("addresses leaked", usage.address_bytes, 0);
+  require_equal("fences leaked", usage.fences, 0);
+  require_equal("pools leaked", usage.pools, 0);
+}
+
+std::size_t Model::limit() const {
+  const std::size_t option = setup_.options.memory_limit;
+  return option != 0 && own_limit_ != 0 ? std::min(option, own_limit_) : std::max(option, own_limit_);
+}
+
+bool Model::overlaps_live_block(Address address, std::size_t bytes) const {
+  const auto after = live_.lower_bound(address + bytes);
+  if (after == live_.begin()) return false;
+  const auto& [begin, block] = *std::prev(after);
+  return begin + block.size > address;
+}
+
+void Model::note_device_error(const Error& error) {
+  if (log_ != nullptr) absl::FPrintF(log_, "%*s%s\n", 4 * depth_, "", error.what());
+  require(error.code() == ErrorCode::device_failure && device_->injected_failures() > 0, "an error without cause: %s",
+          error.what());
+  ++coverage_.device_errors;
+}
+
+}  // namespace warmalloc::model

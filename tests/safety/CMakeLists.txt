@@ -1,0 +1,5 @@
+warmalloc_add_test(safety_test driver_failure_test.cc reported_faults_test.cc shared_gpu_test.cc)
+target_link_libraries(safety_test PRIVATE warmalloc_model)
+
+warmalloc_add_test(threads_test THREADED threads_test.cc)
+warmalloc_add_test(cache_hit_test cache_hit_test.cc)

@@ -1,0 +1,223 @@
+// Reserves, quotas, headroom and overflow to the host, beside a neighbour that takes what it can.
+#include "safety/rig.h"
+
+namespace warmalloc::safety {
+namespace {
+
+using Quota = RigForEachStrategy;
+using Reserve = RigForEachStrategy;
+using Headroom = RigForEachStrategy;
+WARMALLOC_FOR_EACH_STRATEGY(Quota);
+WARMALLOC_FOR_EACH_STRATEGY(Reserve);
+WARMALLOC_FOR_EACH_STRATEGY(Headroom);
+
+TEST_P(Quota, AnEmptyCacheServesARequestAsLargeAsTheQuota) {
+  options.memory_limit = kGiB;
+  for (const std::size_t initial : {256 * kMiB, std::size_t{0}}) {
+    options.initial_reserve = initial;
+    start();
+    EXPECT_EQ(held(), initial);
+    use(kGiB);
+    EXPECT_EQ(device->usage().peak_bytes, kGiB);
+  }
+}
+
+TEST_P(Quota, BindsEvenWhenSmallerThanTheDriversUnitOfGrowth) {
+  options.memory_limit = 10 * kMiB;
+  start();
+  void* block = use(5 * kMiB);
+  EXPECT_EQ(refusal_of(20 * kMiB), Cause::limit);
+  release(block);
+  for (int round = 0; round < 10'000; ++round) release(use(5 * kMiB));
+  allocator->empty_cache();
+
+  EXPECT_LE(device->usage().peak_bytes, 10 * kMiB);
+  const Stats last = stats();
+  EXPECT_EQ(last.out_of_memory_errors, 1U);
+  EXPECT_THAT((std::vector{last.requested, last.allocated, last.pending, last.reserved}), testing::Each(0U));
+}
+
+TEST_P(Quota, ANeighbourChangesNeitherOwnStatisticsNorTheQuota) {
+  options.memory_limit = 8 * kGiB;
+  start(32 * kGiB);
+  EXPECT_EQ(allocator->memory_info().used, 0U);
+  use(2 * kGiB);
+  for (const std::size_t neighbour : {10 * kGiB, std::size_t{0}}) {
+    ASSERT_TRUE(device->set_neighbour_bytes(neighbour));
+    const MemoryInfo info = allocator->memory_info();
+    EXPECT_EQ((std::vector{info.total, info.used, info.free, info.outside, info.device_total}),
+              (std::vector{8 * kGiB, 2 * kGiB, 6 * kGiB, neighbour, 32 * kGiB}));
+    EXPECT_EQ(stats().reserved, 2 * kGiB);
+    EXPECT_EQ(stats().limit, 8 * kGiB);
+  }
+  use(6 * kGiB);
+}
+
+TEST_P(Quota, ARefusalNamesTheQuotaOrTheDevice) {
+  options.memory_limit = kGiB;
+  start(4 * kGiB);
+  EXPECT_EQ(refusal_of(kGiB + 64 * kMiB), Cause::limit);
+  ASSERT_TRUE(device->set_neighbour_bytes(4 * kGiB - 256 * kMiB));
+  EXPECT_EQ(allocator->memory_info().free, 256 * kMiB);
+  EXPECT_EQ(refusal_of(512 * kMiB), Cause::device);
+}
+
+TEST_P(Quota, TheSmallerOfTwoLimitsBinds) {
+  options.memory_limit = 256 * kMiB;
+  start();
+  allocator->set_limit(128 * kMiB);
+  EXPECT_EQ(refusal_of(192 * kMiB), Cause::limit);
+  allocator->set_limit(kGiB);
+  EXPECT_EQ(refusal_of(192 * kMiB), std::nullopt);
+  allocator->set_limit(0);
+  EXPECT_EQ(refusal_of(320 * kMiB), Cause::limit);
+}
+
+TEST_P(Reserve, OutlastsWarmupAndEmptyCacheSoANeighbourCannotTakeIt) {
+  start(16 * kGiB);
+  allocator->reserve(8 * kGiB);
+  release(use(6 * kGiB));
+  allocator->set_warmup(false);
+  allocator->empty_cache();
+  EXPECT_EQ(held(), 8 * kGiB);
+  ASSERT_TRUE(device->set_neighbour_bytes(16 * kGiB - held()));
+
+  release(use(8 * kGiB));
+
+  allocator->reserve(0);
+  allocator->empty_cache();
+  EXPECT_EQ(held(), 0U);
+}
+
+TEST_P(Reserve, ServesAnySizeOnAnyStream) {
+  options.initial_reserve = 512 * kMiB;
+  start(kGiB);
+  ASSERT_TRUE(device->set_neighbour_bytes(512 * kMiB));
+  Stream stream = device->create_stream();
+  release(use_many(1000, 256 * 1024));
+  release(use_many(3, 128 * kMiB, stream));
+  release(use(512 * kMiB));
+  EXPECT_EQ(stats().reserved, 512 * kMiB);
+}
+
+TEST_P(Reserve, ThatCannotBeMetFailsAtTheStartAndHoldsNothing) {
+  options.initial_reserve = 20 * kGiB;
+  EXPECT_THROW(start(16 * kGiB), OutOfMemory);
+  EXPECT_EQ(held(), 0U);
+}
+
+TEST_P(Reserve, ThatCannotBeMetLeavesTheOneBefore) {
+  start(kGiB);
+  allocator->reserve(256 * kMiB);
+  ASSERT_TRUE(device->set_neighbour_bytes(512 * kMiB));
+  EXPECT_THROW(allocator->reserve(768 * kMiB), OutOfMemory);
+  EXPECT_EQ(stats().reserve, 256 * kMiB);
+  EXPECT_EQ(held(), 256 * kMiB);
+}
+
+TEST_P(Reserve, CannotExceedTheQuota) {
+  options.memory_limit = 256 * kMiB;
+  start();
+  EXPECT_THROW(allocator->reserve(512 * kMiB), OutOfMemory);
+  EXPECT_EQ(held(), 0U);
+}
+
+TEST_P(Reserve, AsAFractionLeavesOutWhatOthersUse) {
+  options.initial_reserve_fraction = 0.75;
+  make_device(4 * kGiB);
+  ASSERT_TRUE(device->set_neighbour_bytes(kGiB));
+  allocator.emplace(device, options);
+  EXPECT_EQ(held(), 2 * kGiB);
+  EXPECT_EQ(refusal_of(3 * kGiB), std::nullopt) << "the fraction is no limit";
+}
+
+TEST_P(Headroom, LeavesOtherLibrariesRoomAndTrimmingGivesThemMore) {
+  options.headroom = 512 * kMiB;
+  start(8 * kGiB);
+  void* kept = use(64 * kMiB);
+  const std::vector<void*> blocks = use_many((8 * kGiB - 512 * kMiB) / (64 * kMiB) - 1, 64 * kMiB);
+  EXPECT_EQ(refusal_of(64 * kMiB), Cause::headroom);
+  EXPECT_EQ(allocator->memory_info().free, 0U);
+  release(blocks);
+  EXPECT_TRUE(device->set_neighbour_bytes(256 * kMiB));
+
+  allocator->empty_cache(2 * kGiB);
+
+  EXPECT_EQ(held(), 2 * kGiB);
+  EXPECT_TRUE(device->set_neighbour_bytes(256 * kMiB + 2 * kGiB));
+  EXPECT_TRUE(device->is_backed(kept, 64 * kMiB));
+}
+
+class HostOverflow : public Rig {
+ protected:
+  HostOverflow() { options.memory_scaling = 3; }
+
+  ErrorCode error_at_start() {
+    try {
+      start();
+      return ErrorCode::ok;
+    } catch (const Error& error) {
+      EXPECT_THAT(error.what(), testing::HasSubstr("FLAGS_warmalloc_memory_scaling"));
+      return error.code();
+    }
+  }
+};
+
+TEST_F(HostOverflow, IsOffByDefault) {
+  options = {};
+  start(256 * kMiB);
+  EXPECT_EQ(refusal_of(258 * kMiB), Cause::device);
+  EXPECT_EQ(stats().max_on_host, 0U);
+}
+
+TEST_F(HostOverflow, TakesWhatExceedsTheDeviceOrTheQuotaAndWarnsOnce) {
+  for (const bool by_quota : {false, true}) {
+    options.memory_limit = by_quota ? 256 * kMiB : 0;
+    start(by_quota ? 80 * kGiB : 256 * kMiB);
+    testing::internal::CaptureStderr();
+    std::vector<void*> blocks = use_many(4, 64 * kMiB);
+    EXPECT_EQ(stats().on_host, 0U);
+    for (int more = 0; more < 8; ++more) blocks.push_back(use(64 * kMiB));
+    EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::MatchesRegex("[^\n]*warning[^\n]*slow[^\n]*\n"));
+
+    EXPECT_EQ(stats().reserved, 256 * kMiB);
+    EXPECT_EQ(stats().on_host, 512 * kMiB);
+    EXPECT_EQ(device->usage().host_bytes, 512 * kMiB);
+    EXPECT_NE(refusal_of(2 * kMiB), std::nullopt);
+
+    release(blocks);
+    allocator->empty_cache();
+    EXPECT_EQ(stats().on_host, 0U);
+    EXPECT_EQ(stats().max_on_host, 512 * kMiB);
+  }
+}
+
+TEST_F(HostOverflow, IsNotUsedWhileIdleDeviceMemoryWouldDo) {
+  options.log_level = LogLevel::error;
+  start(256 * kMiB);
+  const std::vector<void*> blocks = use_many(4, 64 * kMiB);
+  release({blocks[0], blocks[2]});
+  use(128 * kMiB, device->create_stream());
+  EXPECT_EQ(stats().max_on_host, 0U);
+}
+
+TEST_F(HostOverflow, EndsCleanlyWhenTheHostIsFull) {
+  options.log_level = LogLevel::error;
+  config.host_capacity = 64 * kMiB;
+  start(256 * kMiB);
+  EXPECT_NE(refusal_of(384 * kMiB), std::nullopt);
+  EXPECT_EQ(refusal_of(320 * kMiB), std::nullopt);
+}
+
+TEST_F(HostOverflow, IsRefusedAtTheStartWhereItCannotWork) {
+  config.host_capacity = 0;
+  EXPECT_NE(error_at_start(), ErrorCode::ok);
+  config = {.page_size = 0};
+  EXPECT_NE(error_at_start(), ErrorCode::ok);
+  config = {};
+  options.strategy = Strategy::auto_growth;
+  EXPECT_NE(error_at_start(), ErrorCode::ok);
+}
+
+}  // namespace
+}  // namespace warmalloc::safety
