@@ -42,7 +42,8 @@ void Allocator::end_capture(PoolId pool) { core_->end_capture(pool); }
 void Allocator::release_pool(PoolId pool) { core_->release_pool(pool); }
 
 void Allocator::begin_capture(PoolId pool, Stream stream) {
-  core_->begin_capture(pool, [stream](Stream other) { return other == stream; });
+  core_->begin_capture(
+      pool, [stream](Stream other) { return other == stream; }, stream);
 }
 
 Stats Allocator::stats() const { return core_->stats(); }

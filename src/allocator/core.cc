@@ -130,7 +130,9 @@ void Core::release_slow(Block* block) noexcept {
     Timeline& own = timeline_of(arena.clock());
     const bool capture_open = arenas_.capture_open();
     // A free that is queued on the stream has to wait if it cannot be queued now, or should not be yet.
-    if (arena.frees_on_stream() && (shared_.is_shared(block) || capture_open || own.life == Timeline::Life::ended)) {
+    // It is then queued on the default stream, which so need not be waited for.
+    const bool queued_elsewhere = shared_.is_shared(block) && &own != streams_.default_stream().get();
+    if (arena.frees_on_stream() && (queued_elsewhere || capture_open || own.life == Timeline::Life::ended)) {
       shared_.add_use(block, std::static_pointer_cast<Timeline>(arena.clock()));
     }
     const bool is_shared = shared_.is_shared(block);
@@ -193,10 +195,7 @@ void Core::set_warmup(bool on) {
   const std::lock_guard guard(lock_);
   if (recorder_ != nullptr) recorder_->warmup_set(on);
   // Trimming first keeps warmup's chunks out of the peak that is reported for the time after it.
-  if (context_.warmup && !on && policy_->trims_after_warmup()) {
-    trim_after_capture_ = arenas_.capture_open();
-    trim(0);
-  }
+  if (context_.warmup && !on && policy_->trims_after_warmup()) trim_after_warmup();
   context_.set_warmup(on);
   policy_->warmup_set(on);
 }
@@ -213,32 +212,48 @@ PoolId Core::create_pool() {
   return arenas_.create_pool();
 }
 
-void Core::begin_capture(PoolId pool, Allocator::StreamFilter filter) {
+void Core::begin_capture(PoolId pool, Allocator::StreamFilter filter, std::optional<Stream> stream) {
   const std::lock_guard guard(lock_);
+  std::shared_ptr<Timeline> timeline;
+  // Once its capture has begun, a stream may no longer tell its id.
+  if (stream && !ledger_.device_gone()) timeline = streams_.identify(*stream).timeline;
   arenas_.begin_capture(pool, std::move(filter));
+  if (timeline != nullptr) timeline->in_capture = true;
   if (recorder_ != nullptr) recorder_->capture_begun(pool);
-  captures_changed();
+  fast_request_limit_ = 0;
+  streams_.set_capture_open(true);
 }
 
 void Core::end_capture(PoolId pool) {
   const std::lock_guard guard(lock_);
   arenas_.end_capture(pool);
   if (recorder_ != nullptr) recorder_->capture_ended(pool);
-  captures_changed();
+  capture_ended();
 }
 
 void Core::release_pool(PoolId pool) {
   const std::lock_guard guard(lock_);
   arenas_.release_pool(pool);
   if (recorder_ != nullptr) recorder_->pool_released(pool);
-  captures_changed();
+  capture_ended();
 }
 
-void Core::captures_changed() {
+void Core::capture_ended() {
   const bool open = arenas_.capture_open();
   fast_request_limit_ = open || recorder_ != nullptr || ledger_.device_gone() ? 0 : kMaxRequest;
   streams_.set_capture_open(open);
-  if (!open && std::exchange(trim_after_capture_, false)) trim(0);
+  streams_.capture_ended();
+  if (!open && std::exchange(trim_after_capture_, false)) trim_after_warmup();
+}
+
+// Ending warmup never fails: what cannot be given back now goes at the next shortage or empty_cache.
+void Core::trim_after_warmup() {
+  trim_after_capture_ = arenas_.capture_open();
+  try {
+    trim(0);
+  } catch (const Error& error) {
+    context_.log.write(LogLevel::warning, "warmup's idle memory stays reserved: %s", error.what());
+  }
 }
 
 void Core::flush_trace() noexcept {

@@ -73,7 +73,7 @@ class Core {
   void enable_peer_access(int peer);
 
   PoolId create_pool();
-  void begin_capture(PoolId pool, Allocator::StreamFilter filter);
+  void begin_capture(PoolId pool, Allocator::StreamFilter filter, std::optional<Stream> stream = std::nullopt);
   void end_capture(PoolId pool);
   void release_pool(PoolId pool);
 
@@ -130,7 +130,8 @@ class Core {
   Arena& arena_for(const std::shared_ptr<Timeline>& timeline, PoolId pool);
   void release_slow(Block* block) noexcept;  // Unlocks.
   void require_device() const;
-  void captures_changed();  // Unlocks.
+  void capture_ended();      // Unlocks.
+  void trim_after_warmup();  // Unlocks.
   void sweep();
 
   // recovery.cc

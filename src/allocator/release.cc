@@ -158,10 +158,13 @@ void Core::set_limit(std::size_t bytes) {
 // The memory is about to go, live blocks included, so every stream that may still use any of it is waited for.
 void Core::drain_streams() noexcept {
   streams_.set_capture_open(false);
+  streams_.capture_ended();
+  bool drained = true;
   const auto fence = [&](Timeline& timeline) {
     if (std::exchange(timeline.has_last_fence, true)) return;
-    Streams::begin_free(timeline);
+    const Tick tick = Streams::begin_free(timeline);
     streams_.end_free(timeline);
+    drained = drained && timeline.fenced >= tick;
   };
   // A transient stream without live blocks may be gone, but its frees have their fences already.
   for (const auto& timeline : streams_.all()) {
@@ -172,9 +175,16 @@ void Core::drain_streams() noexcept {
     shared_.for_each_use(block, fence);
   });
   for (const auto& timeline : streams_.all()) {
+    if (timeline->life == Timeline::Life::transient && timeline->fenced < timeline->now) drained = false;
     if (timeline->marks.empty()) continue;
-    ledger_.tear_down([&] { return device_->wait_fence(timeline->marks.back().fence, Device::kForever); });
+    const auto wait = [&] { return device_->wait_fence(timeline->marks.back().fence, Device::kForever); };
+    drained = drained && ledger_.tear_down(wait);
   }
+  if (drained || ledger_.device_gone()) return;
+  context_.log.write(LogLevel::error,
+                     "device %d keeps the allocator's memory: a stream that may still use it could not be waited for",
+                     ledger_.info().ordinal);
+  ledger_.abandon_device();
 }
 
 }  // namespace warmalloc::internal

@@ -45,36 +45,39 @@ Streams::Sighting Streams::identify(Stream stream) {
 
   StreamInfo info;
   ledger_.require(ledger_.observe(ledger_.device().inspect_stream(stream, info)), "inspect the stream");
+  std::shared_ptr<Timeline> timeline;
   if (is_known) {
-    auto& timelines = known->second;
-    // A capturing stream may not tell its id. It then passes for the last one seen, and learns its id afterwards.
-    const auto found = std::find_if(timelines.rbegin(), timelines.rend(), [&](const auto& timeline) {
-      return timeline->life != Life::ended && (timeline->id == info.id || timeline->id == 0 || info.id == 0);
+    const auto found = std::find_if(known->second.begin(), known->second.end(), [&](const auto& candidate) {
+      return candidate->life != Life::ended && (candidate->id == info.id || (info.id == 0 && candidate->in_capture));
     });
-    if (found != timelines.rend()) {
-      std::iter_swap(found, timelines.rbegin());
-      Timeline& timeline = *timelines.back();
-      if (timeline.id == 0) timeline.id = info.id;
-      if (!info.capturing && timeline.fenced < timeline.now) end_free(timeline);
-      return {timelines.back(), info.capturing};
-    }
+    if (found != known->second.end()) timeline = *found;
   }
-  return {add(stream, info.id), info.capturing};
+  // A capturing stream may not tell its id, and the last one seen under its handle may be gone. So unless its capture
+  // was expected, it gets a timeline of its own, which learns the id afterwards.
+  if (timeline == nullptr) timeline = add(stream, info.id);
+  if (info.capturing && capture_open_) timeline->in_capture = true;
+  if (!info.capturing && timeline->fenced < timeline->now) end_free(*timeline);
+  return {timeline, info.capturing};
 }
 
 void Streams::declare_permanent(Stream stream) {
-  Timeline& timeline = *identify(stream).timeline;
-  begin_free(timeline);
-  timeline.life = Life::permanent;
+  const std::shared_ptr<Timeline> timeline = identify(stream).timeline;
+  begin_free(*timeline);
+  timeline->life = Life::permanent;
+  auto& siblings = by_handle_[stream];
+  std::iter_swap(std::find(siblings.begin(), siblings.end(), timeline), siblings.rbegin());
 }
 
 void Streams::retire(Stream stream) {
   if (stream == nullptr || !by_handle_.contains(stream)) return;
-  Timeline& timeline = *identify(stream).timeline;
-  begin_free(timeline);
-  ledger_.require(record(timeline), "record the stream's last fence");
-  timeline.life = Life::ended;
-  timeline.now = timeline.fenced;
+  const std::uint64_t id = identify(stream).timeline->id;
+  for (const auto& timeline : by_handle_[stream]) {
+    if (timeline->life == Life::ended || (timeline->id != id && timeline->id != 0)) continue;
+    begin_free(*timeline);
+    ledger_.require(record(*timeline), "record the stream's last fence");
+    timeline->life = Life::ended;
+    timeline->now = timeline->fenced;
+  }
 }
 
 void Streams::sweep() {
@@ -90,10 +93,16 @@ void Streams::sweep() {
   });
 }
 
-void Streams::set_capture_open(bool open) {
-  capture_open_ = open;
+// Not only after the last capture: a stream may be destroyed as soon as its own has ended.
+void Streams::capture_ended() noexcept {
   for (const auto& timeline : all_) {
-    if (!open && std::exchange(timeline->fence_after_capture, false)) end_free(*timeline);
+    if (!std::exchange(timeline->in_capture, false) || timeline->life != Life::transient) continue;
+    StreamInfo info;
+    if (!ledger_.device_gone() && ledger_.observe(ledger_.device().inspect_stream(timeline->handle, info)).ok()) {
+      timeline->in_capture = info.capturing && capture_open_;
+      if (timeline->id == 0) timeline->id = info.id;
+    }
+    if (!info.capturing && timeline->fenced < timeline->now) end_free(*timeline);
   }
 }
 
@@ -107,7 +116,7 @@ void Streams::end_free(Timeline& timeline) noexcept {
   // If this fails twice, the memory stays with its stream until a later call there brings a fence.
   DeviceStatus status = record(timeline);
   if (!status.ok() && status.code != Code::capturing) status = record(timeline);
-  timeline.fence_after_capture = status.code == Code::capturing && capture_open_;
+  if (status.code == Code::capturing && capture_open_) timeline.in_capture = true;
 }
 
 // Covers everything stamped so far with a fence.

@@ -29,10 +29,10 @@ struct Timeline : StreamClock {
   Tick fenced = 0;                     // The newest tick that a fence covers.
   absl::InlinedVector<Mark, 4> marks;  // Fences not yet seen to complete, oldest first.
   int waiters = 0;                     // While a thread waits unlocked, its fence must not be reused.
-  bool fence_after_capture = false;
-  bool has_last_fence = false;  // For teardown.
-  Tick stalled_at = 0;          // An optional wait for this tick timed out.
-  std::uint32_t number = 0;     // Its name in a trace.
+  bool in_capture = false;             // It lives until that ends, and its fences have to wait until then.
+  bool has_last_fence = false;         // For teardown.
+  Tick stalled_at = 0;                 // An optional wait for this tick timed out.
+  std::uint32_t number = 0;            // Its name in a trace.
   Arena* arena = nullptr;
 };
 
@@ -60,7 +60,9 @@ class Streams {
   void sweep();
 
   // While a capture is open, fences are neither queried nor recorded late.
-  void set_capture_open(bool open);
+  void set_capture_open(bool open) { capture_open_ = open; }
+  // Catches up on the fences that could not be recorded.
+  void capture_ended() noexcept;
 
   // A free is bracketed by these. The first returns the tick that the freed memory is stamped with.
   static Tick begin_free(Timeline& timeline) noexcept;
@@ -79,8 +81,8 @@ class Streams {
 
   Ledger& ledger_;
   std::vector<std::shared_ptr<Timeline>> all_;
-  // A handle has several timelines if it was recycled, or if it names each thread's own default stream. The one
-  // that was seen last comes last.
+  // A handle has several timelines if it was recycled, or if it names each thread's own default stream. A
+  // permanent one comes last.
   absl::flat_hash_map<Stream, absl::InlinedVector<std::shared_ptr<Timeline>, 1>> by_handle_;
   std::vector<Device::Fence> spare_fences_;
   std::size_t fence_count_ = 0;

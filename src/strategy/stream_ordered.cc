@@ -17,7 +17,7 @@ class DriverPool {
   DriverPool(const DriverPool&) = delete;
   DriverPool& operator=(const DriverPool&) = delete;
   ~DriverPool() {
-    if (handle_) ledger_.tear_down([&] { return ledger_.device().destroy_pool(*handle_); });
+    if (handle_ && used_ == 0) ledger_.tear_down([&] { return ledger_.device().destroy_pool(*handle_); });
   }
 
   std::size_t idle() const { return excess(reserved_, used_); }
@@ -43,6 +43,10 @@ class DriverPool {
     if (!ledger_.count(ledger_.device().pool_free(block.address, clock.handle, clock.id)).ok()) return false;
     used_ -= block.size;
     return true;
+  }
+
+  void tear_down(const Block& block) noexcept {
+    if (ledger_.tear_down([&] { return ledger_.device().pool_free(block.address, nullptr, 0); })) used_ -= block.size;
   }
 
   // The driver releases only what it has finished with, so this needs no fence.
@@ -96,10 +100,7 @@ class PoolArena final : public Arena {
         near_limit_(context, clock) {}
 
   ~PoolArena() override {
-    Ledger& ledger = context().ledger;
-    for (const Block* block : blocks_) {
-      ledger.tear_down([&] { return ledger.device().pool_free(block->address, nullptr, 0); });
-    }
+    for (const Block* block : blocks_) pool_.tear_down(*block);
   }
 
   Block* take(std::size_t size) override { return near_limit_.take(size); }
