@@ -26,6 +26,10 @@ Model::~Model() {
 }
 
 Address Model::allocate(std::size_t bytes, std::size_t stream) {
+  // A request that finds no room waits for the release in progress, which a pretended thread would never see end.
+  if (inside_release_ &&
+      !has_room_for(allocator_->stats().reserved + bytes + setup_.device.pool_granularity + 8 * kMiB))
+    return 0;
   const Operation operation(*this, "allocate %d on stream %d", bytes, stream);
   const bool was_freeing = std::exchange(freeing_, false);
   Address address = 0;
@@ -331,6 +335,11 @@ void Model::close(bool free_blocks_first) {
 std::size_t Model::limit() const {
   const std::size_t option = setup_.options.memory_limit;
   return option != 0 && own_limit_ != 0 ? std::min(option, own_limit_) : std::max(option, own_limit_);
+}
+
+bool Model::has_room_for(std::size_t total) const {
+  return total + neighbour_bytes_ + setup_.options.headroom <= setup_.device.capacity &&
+         (limit() == 0 || total <= limit());
 }
 
 bool Model::overlaps_live_block(Address address, std::size_t bytes) const {

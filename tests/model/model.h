@@ -144,6 +144,7 @@ class Model final : WatchedDevice::Observer {
 
   static void* pointer(Address address) { return reinterpret_cast<void*>(address); }
   std::size_t limit() const;
+  bool has_room_for(std::size_t total) const;
   bool overlaps_live_block(Address address, std::size_t bytes) const;
   void use_everything_on(std::size_t stream);
   void admit(Address address, std::size_t bytes, std::size_t stream);
@@ -183,6 +184,7 @@ class Model final : WatchedDevice::Observer {
   std::function<void()> other_thread_;
   int depth_ = 0;  // Of operations inside operations.
   bool freeing_ = false;
+  bool inside_release_ = false;
   bool disturbed_ = false;  // Whether another operation ran inside the outermost one.
 
   std::uint64_t planned_in_a_row_ = 0;

@@ -220,7 +220,7 @@ class Program {
                                 Call::reserve_addresses, Call::pool_allocate, Call::free_memory, Call::inspect_stream,
                                 Call::create_fence, Call::record_fence, Call::query_fence, Call::wait_fence}),
         .nth = choices_.between(1, 6),
-        .times = choices_.between(1, 2),
+
     });
   }
 

@@ -1,4 +1,4 @@
-warmalloc_add_test(safety_test driver_failure_test.cc reported_faults_test.cc shared_gpu_test.cc)
+warmalloc_add_test(safety_test driver_failure_test.cc found_faults_test.cc reported_faults_test.cc shared_gpu_test.cc)
 target_link_libraries(safety_test PRIVATE warmalloc_model)
 
 warmalloc_add_test(threads_test THREADED threads_test.cc)

@@ -102,6 +102,8 @@ class DriverFailure : public RigForEachStrategy {
       Job(model).run();
       if (recovers_before_teardown && model.device().injected_failures() > 0) {
         model.clear_failures();
+        // A free whose fence was lost gets one when its stream is next named.
+        for (std::size_t stream = 1; stream < model::kStreams; ++stream) model.replace_stream(stream, true);
         EXPECT_NE(model.allocate(8 * kMiB, 0), 0U) << "the allocator did not recover from call " << failure.nth;
       }
       model.close(false);

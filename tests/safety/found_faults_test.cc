@@ -1,0 +1,99 @@
+// Faults that the model, the failure sweep or a fuzzer once found in warmalloc, each cut down to its cause.
+#include "safety/rig.h"
+
+namespace warmalloc::safety {
+namespace {
+
+class FoundFaults : public RigForEachStrategy {
+ protected:
+  FoundFaults() { options.log_level = LogLevel::off; }
+
+  PoolId begin_capture(Stream stream, bool by_filter, PoolId pool = PoolId::none) {
+    if (pool == PoolId::none) pool = allocator->create_pool();
+    if (by_filter) {
+      allocator->begin_capture(pool, [stream](Stream other) { return other == stream; });
+    } else {
+      allocator->begin_capture(pool, stream);
+    }
+    device->begin_capture(stream);
+    return pool;
+  }
+
+  void end_capture(Stream stream, PoolId pool) {
+    device->end_capture(stream);
+    allocator->end_capture(pool);
+  }
+};
+WARMALLOC_FOR_EACH_STRATEGY(FoundFaults);
+
+TEST_P(FoundFaults, ACapturingStreamIsNotTakenForTheDestroyedOneWhoseHandleItHas) {
+  for (const bool by_filter : {false, true}) {
+    start();
+    Stream old_stream = device->create_stream();
+    release(use(4 * kMiB, old_stream));
+    device->destroy_stream(old_stream);
+    Stream stream = device->create_stream();
+    ASSERT_EQ(stream, old_stream);
+
+    const PoolId pool = begin_capture(stream, by_filter);
+    void* output = allocator->allocate(4 * kMiB, stream);
+    end_capture(stream, pool);
+    device->launch(stream, output, 4 * kMiB);
+    release(output);
+    allocator->release_pool(pool);
+    allocator->empty_cache();
+
+    EXPECT_EQ(held(), 0U);
+  }
+}
+
+TEST_P(FoundFaults, GraphsCapturedInTurnOnOneStreamShareTheirPool) {
+  start();
+  Stream stream = device->create_stream();
+  const PoolId pool = allocator->create_pool();
+  for (int graph = 0; graph < 3; ++graph) {
+    begin_capture(stream, false, pool);
+    release(allocator->allocate(4 * kMiB, stream));
+    end_capture(stream, pool);
+  }
+  EXPECT_EQ(held(), 4 * kMiB);
+}
+
+TEST_P(FoundFaults, AStreamMayBeDestroyedAfterItsCaptureWhileAnotherIsOpen) {
+  start();
+  Stream first = device->create_stream();
+  Stream second = device->create_stream();
+  void* input = use(4 * kMiB, first);
+  const PoolId first_pool = begin_capture(first, false);
+  const PoolId second_pool = begin_capture(second, false);
+  release(input);
+  end_capture(first, first_pool);
+  device->destroy_stream(first);
+  end_capture(second, second_pool);
+  allocator->empty_cache();
+  EXPECT_EQ(held(), 0U);
+}
+
+TEST_P(FoundFaults, WarmupEndsEvenIfTheDriverFailsMeanwhile) {
+  start();
+  release(use(4 * kMiB));
+  device->inject({.times = SimulatedDevice::Failure::kSticky});
+  allocator->set_warmup(false);
+  device->clear_failures();
+  EXPECT_NE(stats().phase, Phase::warmup);
+}
+
+TEST_P(FoundFaults, TeardownLeavesMemoryAloneIfItCannotWaitForTheWorkOnIt) {
+  for (const Call call : {Call::record_fence, Call::wait_fence}) {
+    start();
+    void* block = use(4 * kMiB, device->create_stream());
+    device->inject({.call = call, .times = SimulatedDevice::Failure::kSticky});
+    allocator.reset();
+    EXPECT_TRUE(device->is_backed(block, 4 * kMiB));
+    EXPECT_THAT(device->violations(), testing::IsEmpty());
+    device.reset();
+  }
+}
+
+}  // namespace
+}  // namespace warmalloc::safety
