@@ -9,7 +9,7 @@
 
 namespace warmalloc::internal::cuda {
 
-class CudaDevice final : public Device {
+class CudaDevice : public Device {
  public:
   // Creates the GPU's primary context. Throws Error(no_device).
   explicit CudaDevice(int ordinal);

@@ -109,6 +109,9 @@ DeviceStatus CudaDevice::unmap_pages(Address address, std::size_t bytes) noexcep
 
 DeviceStatus CudaDevice::create_pool(std::size_t max_bytes, Pool& pool) noexcept {
   if (capabilities_.info.pool_granularity == 0) return Device::create_pool(max_bytes, pool);
+#if CUDART_VERSION < 12020
+  if (max_bytes != 0) return {Code::unsupported, "a pool with a cap needs CUDA 12.2"};
+#endif
   const std::scoped_lock lock(mutex_);
   return context_.run_relaxed([&] {
     const cudaMemPoolProps properties = pool_properties(capabilities_.info.ordinal, max_bytes);

@@ -1,0 +1,164 @@
+// What device.h promises. The simulator and the CUDA device both take these tests.
+#include <thread>
+#include <vector>
+
+#include "device/support.h"
+
+namespace warmalloc::device_test {
+namespace {
+
+using std::chrono::milliseconds;
+
+TEST_P(DeviceContract, ChunksAreAlignedAndUsable) {
+  const Address small = make().chunk(512);
+  const Address large = make().chunk(3 * kMiB);
+  EXPECT_EQ((small | large) % 512, 0U);
+  EXPECT_TRUE(program->is_usable(small, 512));
+  EXPECT_TRUE(program->is_usable(large, 3 * kMiB));
+  must(device().free(small));
+  must(device().free(large));
+}
+
+TEST_P(DeviceContract, TooLargeAChunkIsOutOfMemoryAndChangesNothing) {
+  Address address = 7;
+  EXPECT_TRUE(is(device().allocate(device().info().total_memory * 4, address), Code::out_of_memory));
+  EXPECT_EQ(address, 7U);
+  EXPECT_LE(make().free_bytes(), device().info().total_memory);
+  must(device().free(make().chunk(kMiB)));
+}
+
+TEST_P(DeviceContract, StreamIdsOutliveHandles) {
+  const Stream old_stream = program->create_stream();
+  const std::uint64_t old_id = make().inspect(old_stream).id;
+  EXPECT_EQ(make().inspect(old_stream).id, old_id);
+  program->destroy_stream(old_stream);
+  const std::uint64_t new_id = make().inspect(program->create_stream()).id;
+  EXPECT_NE(old_id, 0U);
+  EXPECT_NE(new_id, old_id);
+  EXPECT_NE(new_id, make().inspect(nullptr).id);
+}
+
+TEST_P(DeviceContract, AFenceWaitsForItsOwnStreamOnly) {
+  const Stream held = program->create_stream();
+  const Stream idle = program->create_stream();
+  program->hold(held);
+  const Device::Fence late = make().fence_on(held);
+  const Device::Fence early = make().fence_on(idle);
+  must(device().wait_fence(early, Device::kForever));
+  must(device().query_fence(early));
+  EXPECT_TRUE(is(device().query_fence(late), Code::not_ready));
+  EXPECT_TRUE(is(device().wait_fence(late, milliseconds(0)), Code::not_ready));
+  EXPECT_TRUE(is(device().wait_fence(late, milliseconds(3)), Code::not_ready));
+  program->let_go();
+  must(device().wait_fence(late, Device::kForever - milliseconds(1)));
+  must(device().destroy_fence(early));
+  must(device().destroy_fence(late));
+}
+
+TEST_P(DeviceContract, AFenceFollowsItsLatestRecordAndOutlivesItsStream) {
+  const Stream stream = program->create_stream();
+  const Device::Fence fence = make().fence_on(stream);
+  must(device().wait_fence(fence, Device::kForever));
+  program->hold(stream);
+  must(device().record_fence(fence, stream, 0));
+  program->destroy_stream(stream);
+  EXPECT_TRUE(is(device().query_fence(fence), Code::not_ready));
+  program->let_go();
+  must(device().wait_fence(fence, Device::kForever));
+  must(device().destroy_fence(fence));
+}
+
+TEST_P(DeviceContract, ACapturingStreamTakesNoFenceAndMemoryCanStillGrow) {
+  const Stream stream = program->create_stream();
+  const Device::Fence fence = make().fence();
+  program->begin_capture(stream);
+  EXPECT_TRUE(make().inspect(stream).capturing);
+  EXPECT_FALSE(make().inspect(nullptr).capturing);
+  EXPECT_TRUE(is(device().record_fence(fence, stream, 0), Code::capturing));
+  const Address chunk = make().chunk(kMiB);
+  Address from_other_thread = 0;
+  std::thread([&] { from_other_thread = make().chunk(kMiB); }).join();
+  EXPECT_TRUE(program->end_capture(stream));
+  EXPECT_FALSE(make().inspect(stream).capturing);
+  must(device().free(chunk));
+  must(device().free(from_other_thread));
+  must(device().destroy_fence(fence));
+}
+
+TEST_P(DeviceContract, PagesOfEitherKindBackARunAndCanMove) {
+  const DeviceInfo info = device().info();
+  const std::size_t size = info.page_size;
+  if (size == 0) GTEST_SKIP() << "the driver has no virtual memory calls";
+  const Address base = make().addresses(4 * size);
+  EXPECT_EQ(base % size, 0U);
+  const Device::Page first = make().page();
+  const Device::Page second =
+      make().page(info.has_host_pages ? Device::PageLocation::host : Device::PageLocation::device);
+  must(device().map_page(base, first));
+  must(device().map_page(base + size, second));
+  must(device().grant_access(base, 2 * size));
+  EXPECT_TRUE(program->is_usable(base + size / 2, size));
+
+  must(device().unmap_pages(base, size));
+  must(device().map_page(base + 2 * size, first));
+  must(device().grant_access(base + 2 * size, size));
+  EXPECT_TRUE(program->is_usable(base + size, 2 * size));
+
+  must(device().unmap_pages(base + size, 2 * size));
+  must(device().destroy_page(first));
+  must(device().destroy_page(second));
+  must(device().free_addresses(base, 4 * size));
+}
+
+TEST_P(DeviceContract, APoolKeepsItsMemoryUntilItIsTrimmed) {
+  const std::size_t step = device().info().pool_granularity;
+  if (step == 0) GTEST_SKIP() << "the driver has no memory pools";
+  const Stream stream = program->create_stream();
+  const Device::Pool pool = make().pool();
+  const Address block = make().pool_block(pool, step + 1, stream);
+  EXPECT_EQ(make().pool_size(pool), 2 * step);
+  must(device().pool_free(block, stream, make().inspect(stream).id));
+  const Device::Fence fence = make().fence_on(stream);
+  must(device().wait_fence(fence, Device::kForever));
+  program->let_go();
+  EXPECT_EQ(make().pool_size(pool), 2 * step);
+  must(device().pool_trim(pool, 0));
+  EXPECT_EQ(make().pool_size(pool), 0U);
+  must(device().destroy_pool(pool));
+  must(device().destroy_fence(fence));
+}
+
+TEST_P(DeviceContract, APoolKeepsToItsCapAndStaysOutOfGraphs) {
+  const std::size_t step = device().info().pool_granularity;
+  if (step == 0) GTEST_SKIP() << "the driver has no memory pools";
+  const Stream stream = program->create_stream();
+  const Device::Pool pool = make().pool(2 * step);
+  const Address block = make().pool_block(pool, step, stream);
+  Address refused = 0;
+  EXPECT_TRUE(is(device().pool_allocate(pool, 2 * step, stream, refused), Code::out_of_memory));
+  program->begin_capture(stream);
+  EXPECT_TRUE(is(device().pool_allocate(pool, kMiB, stream, refused), Code::capturing));
+  EXPECT_TRUE(is(device().pool_free(block, stream, 0), Code::capturing));
+  EXPECT_TRUE(program->end_capture(stream));
+  must(device().pool_free(block, stream, 0));
+  must(device().destroy_pool(pool));
+}
+
+TEST_P(DeviceContract, ThreadsMayCallAtOnce) {
+  std::vector<std::thread> threads;
+  for (int i = 0; i < 4; ++i) {
+    threads.emplace_back([this, stream = program->create_stream()] {
+      for (int round = 0; round < 50; ++round) {
+        const Address chunk = make().chunk(kMiB);
+        const Device::Fence fence = make().fence_on(stream);
+        must(device().wait_fence(fence, Device::kForever));
+        must(device().destroy_fence(fence));
+        must(device().free(chunk));
+      }
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+}
+
+}  // namespace
+}  // namespace warmalloc::device_test

@@ -1,0 +1,320 @@
+// The CUDA device, on a GPU or on the stand-in. Tests that inject failures or need lagging work need the stand-in.
+#include <cuda_runtime_api.h>
+
+#include <atomic>
+#include <set>
+#include <thread>
+#include <vector>
+
+#include "device/cuda_stream.h"
+#include "device/standin.h"
+#include "device/support.h"
+#include "warmalloc/allocator.h"
+
+namespace warmalloc::device_test {
+namespace {
+
+constexpr std::size_t kPage = 2 * kMiB;
+
+void succeeds(cudaError_t error) { EXPECT_EQ(error, cudaSuccess) << cudaGetErrorString(error); }
+cudaStream_t as_cuda(Stream stream) { return static_cast<cudaStream_t>(stream); }
+
+class CudaProgram : public Program {
+ public:
+  ~CudaProgram() override {
+    CudaProgram::let_go();
+    for (const Stream stream : streams_) succeeds(cudaStreamDestroy(as_cuda(stream)));
+    succeeds(cudaGetLastError());
+  }
+
+  Device& device() override { return *device_; }
+
+  Stream create_stream() override {
+    cudaStream_t stream = nullptr;
+    succeeds(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    streams_.insert(stream);
+    return stream;
+  }
+
+  void destroy_stream(Stream stream) override {
+    streams_.erase(stream);
+    succeeds(cudaStreamDestroy(as_cuda(stream)));
+  }
+
+  void hold(Stream stream) override {
+    if (standin_.present()) return standin_.set_lag(Standin::kUntilWaitedFor);
+    held_ = true;
+    // It gives up in the end, so that a driver call that waits for it fails the test instead of hanging it.
+    const cudaHostFn_t wait = [](void* held) {
+      for (int i = 0; i < 10'000 && *static_cast<std::atomic<bool>*>(held); ++i) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
+    };
+    succeeds(cudaLaunchHostFunc(as_cuda(stream), wait, &held_));
+  }
+
+  void let_go() override {
+    if (standin_.present()) standin_.set_lag(0);
+    held_ = false;
+    succeeds(cudaDeviceSynchronize());
+  }
+
+  void begin_capture(Stream stream) override {
+    succeeds(cudaStreamBeginCapture(as_cuda(stream), cudaStreamCaptureModeGlobal));
+  }
+
+  bool end_capture(Stream stream) override {
+    cudaGraph_t graph = nullptr;
+    return cudaStreamEndCapture(as_cuda(stream), &graph) == cudaSuccess && cudaGraphDestroy(graph) == cudaSuccess;
+  }
+
+  bool is_usable(Address address, std::size_t bytes) override {
+    const char written = 42;
+    char read = 0;
+    void* const last = pointer(address + bytes - 1);
+    return cudaMemset(pointer(address), 0, bytes) == cudaSuccess &&
+           cudaMemcpy(last, &written, 1, cudaMemcpyDefault) == cudaSuccess &&
+           cudaMemcpy(&read, last, 1, cudaMemcpyDefault) == cudaSuccess && read == written;
+  }
+
+ private:
+  Standin standin_;
+  std::shared_ptr<Device> device_ = open_cuda_device(0);
+  std::set<Stream> streams_;
+  std::atomic<bool> held_ = false;
+};
+
+std::unique_ptr<Program> cuda_program() { return missing_gpu() ? nullptr : std::make_unique<CudaProgram>(); }
+
+INSTANTIATE_TEST_SUITE_P(Cuda, DeviceContract, testing::Values(Subject{"cuda", cuda_program}));
+
+// Holds with no driver too.
+TEST(CudaDevice, AGpuThatDoesNotExistIsAClearError) {
+  for (const int ordinal : {-1, 4096}) {
+    try {
+      open_cuda_device(ordinal);
+      ADD_FAILURE() << "opened GPU " << ordinal;
+    } catch (const Error& error) {
+      EXPECT_EQ(error.code(), ErrorCode::no_device);
+      EXPECT_NE(std::string(error.what()).find("no GPU"), std::string::npos) << error.what();
+    }
+  }
+}
+
+class CudaOnGpu : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (const auto reason = missing_gpu()) GTEST_SKIP() << *reason;
+    device = open_cuda_device(0);
+  }
+
+  Maker make() { return {*device}; }
+
+  std::shared_ptr<Device> device;
+};
+
+TEST_F(CudaOnGpu, AFailureOfOursLeavesNoLastError) {
+  Address address = 0;
+  EXPECT_TRUE(is(device->allocate(device->info().total_memory * 4, address), Code::out_of_memory));
+  EXPECT_TRUE(is(device->enable_peer(4096), Code::failed));
+  succeeds(cudaGetLastError());
+}
+
+TEST_F(CudaOnGpu, TheThreadKeepsItsCaptureMode) {
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeThreadLocal;
+  succeeds(cudaThreadExchangeStreamCaptureMode(&mode));
+  must(device->free(make().chunk(kMiB)));
+  succeeds(cudaThreadExchangeStreamCaptureMode(&mode));
+  EXPECT_EQ(mode, cudaStreamCaptureModeThreadLocal);
+}
+
+TEST_F(CudaOnGpu, TheLegacyStreamTakesNoFenceWhileABlockingStreamCaptures) {
+  cudaStream_t blocking = nullptr;
+  cudaGraph_t graph = nullptr;
+  const Device::Fence fence = make().fence();
+  succeeds(cudaStreamCreate(&blocking));
+  succeeds(cudaStreamBeginCapture(blocking, cudaStreamCaptureModeGlobal));
+  EXPECT_TRUE(is(device->record_fence(fence, nullptr, 0), Code::capturing));
+  succeeds(cudaStreamEndCapture(blocking, &graph));
+  succeeds(cudaGetLastError());
+  succeeds(cudaGraphDestroy(graph));
+  succeeds(cudaStreamDestroy(blocking));
+  must(device->destroy_fence(fence));
+}
+
+TEST_F(CudaOnGpu, EachThreadsDefaultStreamHasAnIdOfItsOwn) {
+  std::uint64_t theirs = 0;
+  std::thread([&] { theirs = make().inspect(cudaStreamPerThread).id; }).join();
+  EXPECT_NE(make().inspect(cudaStreamPerThread).id, theirs);
+}
+
+class CudaOnStandin : public CudaOnGpu {
+ protected:
+  void SetUp() override {
+    if (!standin.present()) GTEST_SKIP() << "this test needs tests/standin/run";
+    ASSERT_GE(cuda_device_count(), 2) << "set NULLGPU_DEVICES=2";
+    CudaOnGpu::SetUp();
+  }
+
+  void TearDown() override {
+    if (!standin.present()) return;
+    standin.fail(nullptr, 0, 0, 0);
+    standin.set_lag(0);
+    EXPECT_EQ(standin.take_fault(), 0);
+    succeeds(cudaGetLastError());
+  }
+
+  Standin standin;
+};
+
+TEST_F(CudaOnStandin, ReportsWhatTheGpuCanDo) {
+  const DeviceInfo info = open_cuda_device(1)->info();
+  EXPECT_EQ(info.ordinal, 1);
+  EXPECT_EQ(info.name, "NVIDIA H100 (null GPU)");
+  EXPECT_EQ(info.page_size, kPage);
+  EXPECT_EQ(info.pool_granularity, 32 * kMiB);
+  EXPECT_TRUE(info.has_host_pages);
+}
+
+TEST_F(CudaOnStandin, HostPagesWorkWhenANeighbourHasTakenTheCard) {
+  ASSERT_EQ(standin.set_neighbour(0, make().free_bytes()), 0);
+  Device::Page page{};
+  EXPECT_EQ(make().free_bytes(), 0U);
+  EXPECT_TRUE(is(device->create_page(Device::PageLocation::device, page), Code::out_of_memory));
+  must(device->destroy_page(make().page(Device::PageLocation::host)));
+  ASSERT_EQ(standin.set_neighbour(0, 0), 0);
+}
+
+TEST_F(CudaOnStandin, AnUnfinishedFenceLeavesTheProgramsLastErrorAlone) {
+  standin.set_lag(Standin::kUntilWaitedFor);
+  const Device::Fence fence = make().fence_on(nullptr);
+  EXPECT_EQ(cudaSetDevice(4096), cudaErrorInvalidDevice);
+  EXPECT_TRUE(is(device->query_fence(fence), Code::not_ready));
+  EXPECT_EQ(cudaGetLastError(), cudaErrorInvalidDevice);
+  must(device->destroy_fence(fence));
+}
+
+TEST_F(CudaOnStandin, ATimedWaitEndsWhenTheFenceCompletes) {
+  standin.set_lag(20);
+  const Device::Fence fence = make().fence_on(nullptr);
+  must(device->wait_fence(fence, std::chrono::minutes(1)));
+  must(device->destroy_fence(fence));
+}
+
+TEST_F(CudaOnStandin, AFenceCoversTheDefaultStreamOfTheThreadThatItNames) {
+  standin.set_lag(Standin::kUntilWaitedFor);
+  std::uint64_t id = 0;
+  bool has_run = false;
+  std::thread([&] {
+    id = make().inspect(cudaStreamPerThread).id;
+    const cudaHostFn_t note = [](void* flag) { *static_cast<bool*>(flag) = true; };
+    succeeds(cudaLaunchHostFunc(cudaStreamPerThread, note, &has_run));
+  }).join();
+  const Device::Fence fence = make().fence_on(cudaStreamPerThread);
+  must(device->wait_fence(fence, Device::kForever));
+  EXPECT_FALSE(has_run);
+  must(device->record_fence(fence, cudaStreamPerThread, id));
+  must(device->wait_fence(fence, Device::kForever));
+  EXPECT_TRUE(has_run);
+  must(device->destroy_fence(fence));
+}
+
+TEST_F(CudaOnStandin, APeerReachesChunksPoolsAndNewGrants) {
+  const Device::Pool early_pool = make().pool();
+  const Address base = make().addresses(kPage);
+  const Device::Page page = make().granted_page(base);
+  std::vector<Address> blocks = {make().chunk(kPage), base, make().pool_block(early_pool, kPage)};
+  for (const Address block : blocks) EXPECT_FALSE(standin.can_access(1, pointer(block), kPage));
+
+  must(device->enable_peer(1));
+  must(device->enable_peer(1));
+  must(open_cuda_device(0)->enable_peer(1));
+  must(device->grant_access(base, kPage));
+  const Device::Pool late_pool = make().pool();
+  blocks.push_back(make().pool_block(late_pool, kPage));
+  for (const Address block : blocks) EXPECT_TRUE(standin.can_access(1, pointer(block), kPage));
+
+  must(device->free(blocks[0]));
+  must(device->unmap_pages(base, kPage));
+  must(device->destroy_page(page));
+  must(device->pool_free(blocks[2], nullptr, 0));
+  must(device->pool_free(blocks[3], nullptr, 0));
+  must(device->destroy_pool(early_pool));
+  must(device->destroy_pool(late_pool));
+}
+
+TEST_F(CudaOnStandin, APoolThatCannotBeSetUpIsDestroyed) {
+  const long destroyed = standin.figure("cudaMemPoolDestroy");
+  standin.fail("cudaMemPoolSetAttribute", 1, 1, cudaErrorInvalidValue);
+  Device::Pool pool{};
+  EXPECT_TRUE(is(device->create_pool(0, pool), Code::failed));
+  EXPECT_EQ(standin.figure("cudaMemPoolDestroy"), destroyed + 1);
+}
+
+TEST_F(CudaOnStandin, AnUnloadingRuntimeIsAShutdown) {
+  const Address chunk = make().chunk(kMiB);
+  standin.fail(nullptr, 1, 1, cudaErrorCudartUnloading);
+  EXPECT_TRUE(is(device->free(chunk), Code::shut_down));
+  cudaGetLastError();
+  must(device->free(chunk));
+}
+
+constexpr std::array kStrategies = {Strategy::planned, Strategy::auto_growth, Strategy::auto_growth_v2,
+                                    Strategy::cuda_malloc_async};
+
+Options using_strategy(Strategy strategy) {
+  Options options;
+  options.strategy = strategy;
+  options.log_level = LogLevel::off;
+  return options;
+}
+
+TEST_F(CudaOnStandin, EmptyingTheCacheOfAnotherGpuWaitsForThatGpuAndKeepsTheCurrentOne) {
+  standin.set_lag(Standin::kUntilWaitedFor);
+  for (const Strategy strategy : kStrategies) {
+    Allocator allocator(open_cuda_device(1), using_strategy(strategy));
+    void* const block = allocator.allocate(8 * kMiB);
+    EXPECT_TRUE(standin.can_access(1, block, 8 * kMiB));
+    bool has_run = false;
+    const cudaHostFn_t note = [](void* flag) { *static_cast<bool*>(flag) = true; };
+    succeeds(cudaSetDevice(1));
+    succeeds(cudaMemsetAsync(block, 1, 8 * kMiB, nullptr));
+    succeeds(cudaLaunchHostFunc(nullptr, note, &has_run));
+    allocator.deallocate(block);
+    succeeds(cudaSetDevice(0));
+    allocator.empty_cache();
+
+    int current = -1;
+    succeeds(cudaGetDevice(&current));
+    EXPECT_EQ(current, 0);
+    EXPECT_TRUE(has_run) << to_string(strategy);
+    EXPECT_EQ(allocator.stats().reserved, 0U);
+  }
+}
+
+TEST_F(CudaOnStandin, AFailureOfAnyCudaCallDuringGrowthLeaksNothing) {
+  const std::shared_ptr<void> stream = internal::create_cuda_stream(0);
+  const long bytes = standin.figure("current_bytes");
+  const long events = standin.figure("events");
+  for (const Strategy strategy : kStrategies) {
+    int errors = 0;
+    for (int nth = 1; nth <= 16; ++nth) {
+      SCOPED_TRACE(testing::Message() << to_string(strategy) << ", call " << nth);
+      {
+        Allocator allocator(device, using_strategy(strategy));
+        standin.fail(nullptr, nth, 1, cudaErrorUnknown);
+        void* const block = allocator.try_allocate(6 * kMiB, stream.get());
+        standin.fail(nullptr, 0, 0, 0);
+        errors += block == nullptr;
+        succeeds(cudaGetLastError());
+        EXPECT_TRUE(standin.can_access(0, allocator.allocate(6 * kMiB, stream.get()), 6 * kMiB));
+      }
+      EXPECT_EQ(standin.figure("current_bytes"), bytes);
+      EXPECT_EQ(standin.figure("events"), events);
+    }
+    EXPECT_GT(errors, 0) << to_string(strategy);
+  }
+}
+
+}  // namespace
+}  // namespace warmalloc::device_test
