@@ -1,0 +1,19 @@
+"""Check every strategy on a GPU with data that it writes and reads back, and measure what calls cost there."""
+
+import argparse
+import os
+
+from warmalloc import _paths
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="0", metavar="N", help="the GPU, as CUDA numbers them (default: 0)")
+    parser.add_argument(
+        "--strategy", action="append", default=[], metavar="NAME", help="check only this strategy; may be repeated"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    program = str(_paths.program("warmalloc-selftest"))
+    options = [f"--device={arguments.device}", *(f"--strategy={name}" for name in arguments.strategy)]
+    os.execve(program, [program, *options], _paths.program_environment())
