@@ -95,8 +95,8 @@ class Reader {
     }
     read_rows(rmm ? &Reader::read_rmm_row : &Reader::read_trace_row);
     if (older_blocks_ > 0) {
-      builder_.warn(absl::StrFormat(
-          "%d blocks are freed but not allocated in the log. They count as live from its start", older_blocks_));
+      builder_.warn(absl::StrFormat("the log starts late. Blocks that it only frees (%d) count as live from its start",
+                                    older_blocks_));
     }
     Trace trace = std::move(builder_).finish();
     trace.alignment = alignment;

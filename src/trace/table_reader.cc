@@ -126,8 +126,13 @@ bool TableReader::adopt_header(const Layout& layout) {
 
 bool TableReader::next_row() {
   while (const auto line = lines_.next()) {
-    if (line->starts_with('#')) continue;
     split(*line);
+    if (line->starts_with('#')) {
+      // In a first column of other data, this could as well be a spreadsheet's #N/A.
+      const bool whole_row = positions_[0] != 0 && cells_.size() >= header_.size() && !text(0).empty();
+      if (!whole_row || line->starts_with("# ")) continue;
+      throw BadInput("%s could start a comment or an event. Delete the row, or the #", quoted_excerpt(cells_[0]));
+    }
     if (open_quote_) joined_ = *line;
     for (const std::uint64_t start = lines_.number(); open_quote_ && lines_.terminated(); split(joined_)) {
       const auto more = lines_.next();

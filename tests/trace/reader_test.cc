@@ -191,6 +191,7 @@ TEST(BadFiles, NameTheCause) {
       {recording + "end_capture,,,,4\n", "not capturing"},
       {damaged, "gzip data is damaged"},
       {gzipped(kHeader + std::string(40 * kMiB, '\n')), "decompressed size"},
+      {"Thread,Action,Pointer,Size,Stream\n#N/A,allocate,0x100,8,0\n", "a comment or an event"},
       {rmm + "allocate,0x100,8,0\n", "line 3: pointer 0x100 is allocated while it is still live"},
       {rmm + "free,0x100,16,0\n", "line 3: pointer 0x100 is freed with size 16"},
       {rmm + "free,0x100,8,0\nfree,0x100,8,0\n", "line 4: pointer 0x100 has already been freed"},

@@ -143,5 +143,5 @@ def remarks(replays: list[Replayed]) -> list[str]:
         elif replayed["strategy_used"] != name:
             found.append(f"{name} fell back to {replayed['strategy_used']}")
         elif name == "cuda_malloc_async":
-            found.append(f"{name} is a lower bound: the simulator does not model how the driver's pool fragments")
+            found.append(f"{name} is an estimate: NVIDIA's driver places its blocks, and the simulator imitates that")
     return found
