@@ -15,8 +15,8 @@ namespace {
 using benchmark::Counter;
 
 void report_time_per_call(benchmark::State& state, std::size_t calls_per_iteration) {
-  state.counters["per_call"] =
-      Counter(static_cast<double>(calls_per_iteration), Counter::kIsIterationInvariantRate | Counter::kInvert);
+  const double calls = static_cast<double>(calls_per_iteration) * static_cast<double>(state.iterations());
+  state.counters["per_call"] = Counter(calls, Counter::kIsRate | Counter::kInvert);
 }
 
 // Warms up on `step`, and then times it.
@@ -140,7 +140,7 @@ void add_benchmarks(Strategy strategy) {
   add("split_and_merge/small", strategy, split_and_merge, kKiB);
   add("split_and_merge/large", strategy, split_and_merge, kMiB);
   add("threads", strategy, threads)->ThreadRange(1, 8)->UseRealTime();
-  for (const auto& file : std::filesystem::directory_iterator(WARMALLOC_TRACES_DIR)) {
+  for (const auto& file : std::filesystem::directory_iterator(traces_folder())) {
     if (file.path().extension() != ".gz") continue;
     for (const bool last_step_only : {false, true}) {
       const std::string name = (last_step_only ? "last_step/" : "whole_trace/") + file.path().stem().stem().string();

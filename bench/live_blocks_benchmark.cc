@@ -84,6 +84,7 @@ int main(int argc, char** argv) {
   using warmalloc::bench::add;
   using warmalloc::bench::compare;
   for (const auto strategy : warmalloc::bench::kStrategies) {
+    if (strategy == warmalloc::Strategy::cuda_malloc_async) continue;  // It would time the simulator's pool.
     add("working_set", strategy, compare, false)->Iterations(11)->Unit(benchmark::kMillisecond);
     add("uniform_victims", strategy, compare, true)->Iterations(11)->Unit(benchmark::kMillisecond);
   }

@@ -6,6 +6,8 @@
 #include <array>
 #include <chrono>
 #include <cstddef>
+#include <cstdlib>
+#include <filesystem>
 #include <memory>
 #include <string>
 
@@ -19,6 +21,12 @@ inline constexpr std::size_t kMiB = std::size_t{1} << 20;
 
 inline constexpr std::array kStrategies = {Strategy::planned, Strategy::auto_growth, Strategy::auto_growth_v2,
                                            Strategy::cuda_malloc_async};
+
+// The variable serves programs that were built on another machine.
+inline std::filesystem::path traces_folder() {
+  const char* folder = std::getenv("WARMALLOC_TRACES_DIR");
+  return folder != nullptr ? folder : WARMALLOC_TRACES_DIR;
+}
 
 using Clock = std::chrono::steady_clock;
 
