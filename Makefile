@@ -9,7 +9,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHE
 build = $(configure) && cmake --build --preset $(1)
 
 .NOTPARALLEL:
-.PHONY: all demo test-build test test-torch test-no-cuda lint format docs sanitize asan tsan fuzz bench clean
+.PHONY: all demo test test-torch test-no-cuda lint format docs sanitize asan tsan fuzz bench clean
 
 all:
 	@scripts/install-deps build
@@ -18,16 +18,17 @@ all:
 demo: all
 	build/release/warmalloc-replay bench/traces/llama_1b_checkpointed.csv.gz
 
-test-build:
+test:
 	@scripts/install-deps build test bench python
+	@scripts/fetch-test-libraries build/venv/bin/python
 	@$(call build,test)
-
-test: test-build
 	ctest --preset test
 	PYTHONPATH=$(CURDIR)/build/test/python build/venv/bin/pytest
 
-test-torch: test-build
-	scripts/test-torch build/test
+test-torch:
+	@scripts/install-deps build test bench python
+	@$(call configure,test)
+	scripts/test-torch
 
 test-no-cuda:
 	@scripts/install-deps build test

@@ -21,3 +21,7 @@ set_target_properties(warmalloc PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cm
 # nodelete: the process-wide allocators and their exit handler must outlive a dlclose.
 target_link_options(warmalloc PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
                     LINKER:-Bsymbolic-functions LINKER:--as-needed LINKER:-z,nodelete)
+
+if(CUDAToolkit_FOUND)
+  add_subdirectory(selftest)
+endif()

@@ -12,7 +12,6 @@ if(CUDAToolkit_FOUND)
   target_sources(warmalloc_objects PRIVATE cuda/capabilities.cc cuda/cuda_device.cc cuda/cuda_stream.cc cuda/driver.cc
                                            cuda/memory.cc cuda/streams.cc)
   target_link_libraries(warmalloc_objects PRIVATE CUDA::cudart)
-  add_subdirectory(../selftest ../selftest)
 else()
   target_sources(warmalloc_objects PRIVATE no_cuda.cc)
 endif()

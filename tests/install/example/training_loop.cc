@@ -35,7 +35,7 @@ int main() try {
   std::cout << "peak allocated " << warmalloc::max_allocated() / kMiB << " MiB, peak reserved "
             << warmalloc::max_reserved() / kMiB << " MiB\n";
 } catch (const warmalloc::Error& error) {
-  std::cerr << "warmalloc: " << error.what() << '\n';
+  std::cerr << error.what() << '\n';
   return static_cast<int>(error.code());
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
