@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <limits>
 #include <memory>
 #include <string>
 #include <unordered_set>
@@ -308,7 +310,8 @@ void install() {
   backend = new Backend(native);
   auto* const plugin = new Plugin;
   caching::allocator.store(plugin);
-  c10::SetAllocator(c10::kCUDA, plugin);  // torch.accelerator looks here.
+  // torch.accelerator looks here. Only a priority as high as the native allocator's replaces it.
+  c10::SetAllocator(c10::kCUDA, plugin, std::numeric_limits<std::uint8_t>::max());
 }
 
 }  // namespace

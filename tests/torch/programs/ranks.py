@@ -1,0 +1,46 @@
+"""Trains with DDP and both FSDPs, a device for each rank, and writes what each rank saw into a folder."""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.fsdp.wrap import ModuleWrapPolicy
+
+import warmalloc
+
+
+def fsdp1(model):
+    return FullyShardedDataParallel(model, auto_wrap_policy=ModuleWrapPolicy({torch.nn.TransformerEncoderLayer}))
+
+
+def fsdp2(model):
+    mesh = dist.device_mesh.init_device_mesh("cuda", (dist.get_world_size(),))
+    for layer in model.layers:
+        fully_shard(layer, mesh=mesh)
+    return fully_shard(model, mesh=mesh)
+
+
+def train(wrap):
+    layer = torch.nn.TransformerEncoderLayer(256, 4, batch_first=True, device="cuda")
+    model = wrap(torch.nn.TransformerEncoder(layer, 2))
+    optimizer = torch.optim.AdamW(model.parameters())
+    allocated = []
+    for _ in range(4):
+        model(torch.ones(8, 128, 256, device="cuda")).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        allocated.append(torch.cuda.memory_allocated())
+    return allocated
+
+
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+torch.cuda.set_device(rank)
+report = {wrap.__name__: train(wrap) for wrap in (torch.nn.parallel.DistributedDataParallel, fsdp1, fsdp2)}
+report = {"allocated": report, "devices": warmalloc.active_devices(), "requests": warmalloc.stats(rank).allocations}
+Path(sys.argv[1], f"{rank}.json").write_text(json.dumps(report))
+dist.barrier()
+dist.destroy_process_group()

@@ -1,0 +1,56 @@
+"""Unchanged programs under `warmalloc run`."""
+
+import json
+import socket
+
+import pytest
+from torch_support import PROGRAMS, python
+
+
+@pytest.fixture(scope="module")
+def runs():
+    settings = {"status": 3, "NULLGPU_COPY_LIMIT_BYTES": "0"}
+    native = python(PROGRAMS / "train.py", **settings)
+    ours = python("-m", "warmalloc", "run", PROGRAMS / "train.py", **settings)
+    return json.loads(native.stdout), json.loads(ours.stdout), ours.stderr
+
+
+def test_run_installs_the_plugin_and_ends_with_a_summary(runs):
+    native, ours, stderr = runs
+    assert (native["backend"], ours["backend"]) == ("native", "warmalloc")
+    assert all(line.startswith("warmalloc") for line in stderr.splitlines()[-3:])
+
+
+@pytest.mark.parametrize("model", ["gpt2", "resnet"])
+def test_a_model_shows_the_native_figures(runs, model):
+    native, ours = runs[0][model], runs[1][model]
+    assert native.keys() == ours.keys()
+    exact = [key for key in native if key.startswith(("allocation.", "requested_bytes."))]
+    assert {key: ours[key] for key in exact} == {key: native[key] for key in exact}
+    # The native figure also counts the ends of blocks that were not worth splitting.
+    assert 0.98 * native["allocated_bytes.all.peak"] <= ours["allocated_bytes.all.peak"]
+    assert ours["allocated_bytes.all.peak"] <= native["allocated_bytes.all.peak"]
+
+
+@pytest.mark.parametrize("model", ["gpt2", "resnet"])
+def test_a_model_reserves_little_more_than_it_uses_and_settles(runs, model):
+    ours = runs[1][model]
+    assert ours["reserved_bytes.all.peak"] == ours["driver_peak"] <= 1.01 * ours["allocated_bytes.all.peak"]
+    assert ours["last_calls"] == 0
+
+
+def test_two_gloo_ranks_train_with_ddp_and_fsdp(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    python(*torchrun, "-m", "warmalloc", "run", PROGRAMS / "ranks.py", tmp_path, GLOO_SOCKET_IFNAME="lo")
+    for rank in range(2):
+        report = json.loads((tmp_path / f"{rank}.json").read_text())
+        assert report["devices"] == [rank], "a rank must not touch the other's device"
+        assert report["requests"] > 1000
+        assert len(report["allocated"]) == 3
+        assert all(0 < steps[-1] == steps[-2] for steps in report["allocated"].values())
+
+
+def test_spawned_children_get_the_plugin():
+    assert python("-m", "warmalloc", "run", "--quiet", PROGRAMS / "spawn.py").stdout == "warmalloc 512\n"

@@ -1,0 +1,48 @@
+"""Sizes, the stand-in's ledger, and child processes."""
+
+import ctypes
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+MIB = 1 << 20
+GIB = 1 << 30
+CAPACITY = 8 * GIB
+PROGRAMS = Path(__file__).parent / "programs"
+
+standin = ctypes.CDLL(None)
+
+
+def ledger():
+    standin.nullgpu_ledger.restype = ctypes.c_char_p
+    return json.loads(standin.nullgpu_ledger())
+
+
+def held(device=0):
+    """What the driver has handed out."""
+    return ledger()["devices"][device]["current_bytes"]
+
+
+def block(size, device="cuda"):
+    import torch
+
+    return torch.empty(size, dtype=torch.uint8, device=device)
+
+
+def overlap(address, other, size):
+    return abs(address - other) < size
+
+
+def python(*arguments, status=0, **variables):
+    result = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
+    )
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
