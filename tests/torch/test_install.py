@@ -28,29 +28,15 @@ def _empty_cache_dir(monkeypatch, tmp_path):
     monkeypatch.setenv("WARMALLOC_CACHE_DIR", str(tmp_path / "cache"))
 
 
-def test_a_second_call_changes_nothing():
+@pytest.mark.as_native
+def test_once_cuda_has_started_only_a_repeated_call_passes(request):
     tensor = torch.ones(8, device="cuda")
-    warmalloc.torch.install()
+    if request.config.getoption("--native"):
+        with pytest.raises(warmalloc.Error, match="has already started CUDA"):
+            warmalloc.torch.install()
+    else:
+        warmalloc.torch.install()
     assert torch.cuda.memory_allocated() >= tensor.nbytes
-
-
-def test_installing_late_says_so():
-    program = "import torch, warmalloc.torch; torch.ones(1, device='cuda'); warmalloc.torch.install()"
-    assert "has already started CUDA" in python("-c", program, status=1).stderr
-
-
-def test_installing_leaves_cuda_and_the_users_settings_alone():
-    program = """
-import torch, warmalloc.torch
-warmalloc.torch.install()
-print(torch.cuda.is_initialized(), warmalloc.active_devices())
-tensor = torch.ones(1, device="cuda:1")
-print(torch.cuda.memory_allocated(1), warmalloc.stats(1).limit >> 30, warmalloc.active_devices())
-"""
-    result = python(
-        "-c", program, FLAGS_warmalloc_alignment="1024", PYTORCH_ALLOC_CONF="per_process_memory_fraction:0.5"
-    )
-    assert result.stdout.splitlines() == ["False []", "1024 4 [1]"]
 
 
 @pytest.mark.parametrize("version", ["2.9.1+cu128", "2.99.0", "3.0.0a0+gitabc", "unknown"])

@@ -221,30 +221,33 @@ def test_a_mem_pool_that_does_not_split():
     assert len(pool.snapshot()) == len(tensors)
 
 
+own_segments = []
+
+
+@ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
+def allocate(size, device, stream):
+    address = ctypes.c_void_p()
+    standin.cudaMalloc(ctypes.byref(address), ctypes.c_size_t(size))
+    own_segments.append(address.value)
+    return address.value
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
+def free(address, size, device, stream):
+    own_segments.remove(address)
+    standin.cudaFree(ctypes.c_void_p(address))
+
+
 @as_native
 def test_a_mem_pool_with_its_own_allocator():
-    live = []
-
-    @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
-    def allocate(size, device, stream):
-        address = ctypes.c_void_p()
-        standin.cudaMalloc(ctypes.byref(address), ctypes.c_size_t(size))
-        live.append(address.value)
-        return address.value
-
-    @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
-    def free(address, size, device, stream):
-        live.remove(address)
-        standin.cudaFree(ctypes.c_void_p(address))
-
     own = torch._C._cuda_customAllocator(*(ctypes.cast(hook, ctypes.c_void_p).value for hook in (allocate, free)))
     pool = torch.cuda.MemPool(own)
     with torch.cuda.use_mem_pool(pool):
         tensor = block(SIZE)
-    assert live == [tensor.data_ptr()]
+    assert own_segments == [tensor.data_ptr()]
     assert torch.cuda.memory_reserved() == held()
     del tensor, pool
-    assert live == []
+    assert own_segments == []
 
 
 def test_sharing_a_tensor_names_the_remedy():

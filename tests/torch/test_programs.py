@@ -4,7 +4,7 @@ import json
 import socket
 
 import pytest
-from torch_support import PROGRAMS, python
+from torch_support import CAPACITY, GIB, PROGRAMS, python
 
 
 @pytest.fixture(scope="module")
@@ -52,5 +52,24 @@ def test_two_gloo_ranks_train_with_ddp_and_fsdp(tmp_path):
         assert all(0 < steps[-1] == steps[-2] for steps in report["allocated"].values())
 
 
-def test_spawned_children_get_the_plugin():
-    assert python("-m", "warmalloc", "run", "--quiet", PROGRAMS / "spawn.py").stdout == "warmalloc 512\n"
+@pytest.fixture(scope="module")
+def spawned():
+    settings = {"FLAGS_warmalloc_alignment": "256", "PYTORCH_ALLOC_CONF": "per_process_memory_fraction:0.5"}
+    lines = python("-m", "warmalloc", "run", "--quiet", PROGRAMS / "spawn.py", **settings).stdout.splitlines()
+    return dict(map(json.loads, lines))
+
+
+def test_installing_does_not_start_cuda(spawned):
+    assert spawned["parent"] == ["warmalloc", False, []]
+
+
+def test_a_spawned_child_gets_the_plugin_and_the_users_settings(spawned):
+    assert spawned["child"] == {"backend": "warmalloc", "allocated": 256, "limit": CAPACITY // 2}
+
+
+def test_forked_loader_workers_run_and_exit(spawned):
+    assert spawned["batches"] == 4
+
+
+def test_the_cache_can_be_emptied_after_a_capture_that_failed(spawned):
+    assert spawned["after a failed capture"] < GIB

@@ -2,6 +2,7 @@
 
 import pickle
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -225,6 +226,36 @@ def test_history_keeps_the_latest_entries_and_their_labels():
         torch.cuda.memory._record_memory_history(None)
     assert len(events) == 4
     assert [(event["size"], event["user_metadata"]) for event in events if event["action"] == "alloc"] == [(9, "label")]
+
+
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="older releases have no annotations")
+@as_native
+def test_history_skips_actions_and_takes_annotations():
+    torch.cuda.memory._record_memory_history(context=None, skip_actions=["free_requested", "free_completed"])
+    try:
+        tensor = block(100)
+        torch._C._cuda_annotateMemory(tensor.data_ptr(), "note")
+        del tensor
+        events = torch.cuda.memory._snapshot()["device_traces"][0]
+    finally:
+        torch.cuda.memory._record_memory_history(None)
+    seen = [(event["action"], event["user_metadata"]) for event in events if event["size"] == 100]
+    assert seen == [("alloc", ""), ("annotate", "note")]
+
+
+@as_native
+def test_threads_keep_the_counters_right():
+    def churn(size):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for _ in range(500):
+                block(size).record_stream(torch.cuda.default_stream())
+
+    before = torch.cuda.memory_allocated()
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(churn, [100, 5000, MIB, 8 * MIB]))
+    stats = torch.cuda.memory_stats()
+    assert stats["allocation.all.allocated"] == stats["allocation.all.freed"] == 2000
+    assert torch.cuda.memory_allocated() == before
 
 
 @as_native

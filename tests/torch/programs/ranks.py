@@ -17,7 +17,7 @@ def fsdp1(model):
 
 
 def fsdp2(model):
-    mesh = dist.device_mesh.init_device_mesh("cuda", (dist.get_world_size(),))
+    mesh = dist.DeviceMesh.from_group(dist.group.WORLD, "cuda")  # A mesh of its own would use NCCL.
     for layer in model.layers:
         fully_shard(layer, mesh=mesh)
     return fully_shard(model, mesh=mesh)
