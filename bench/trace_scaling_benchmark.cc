@@ -2,10 +2,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <ctime>
 #include <filesystem>
 #include <fstream>
 #include <limits>
-#include <span>
+#include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include "support.h"
@@ -51,17 +53,17 @@ class LongTraceFile {
   }
 
   double seconds_to_read_and_replay(Strategy strategy) const {
-    const Clock::time_point start = Clock::now();
+    const std::clock_t start = std::clock();
     const ReplayResult result = replay(read_trace(path_), {.strategy = strategy, .log_level = LogLevel::error});
     if (!result.completed) throw std::runtime_error(result.out_of_memory);
-    return seconds_since(start);
+    return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
   }
 
  private:
   std::filesystem::path path_;
 };
 
-// `ratio` is the best time for 10 million events over the best for 1 million. The target is at most 12.
+// `ratio` is the best processor time for 10 million events over the best for 1 million. The target is at most 12.
 void ten_times_the_events(benchmark::State& state, Strategy strategy) {
   static const LongTraceFile million(1'000'000);
   static const LongTraceFile ten_million(10'000'000);

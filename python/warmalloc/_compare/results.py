@@ -128,13 +128,14 @@ def table_as_text(rows: list[list[str]]) -> str:
 def remarks(replays: list[Replayed]) -> list[str]:
     """What a reader needs in order not to misread the table."""
     found = ["Strategies ran on a simulated device. Waste is peak reserved less peak allocated"]
-    if replays[0]["steps_estimated"]:
-        found.append(f"The file marks no steps. Its repeating sizes suggest {len(replays[0]['steps'])}")
+    steps = max(len(replayed["steps"]) for replayed in replays)
+    if replays[0]["steps_estimated"] and steps > 0:
+        found.append(f"The file marks no steps. Its repeating sizes suggest {steps}, which may be micro-batches")
     if all(replayed["driver_calls_per_step"] is None for replayed in replays):
         found.append("Driver calls per step are unknown: too few steps are marked, or repeat, after warmup")
     endless = [replayed["strategy"] for replayed in replays if replayed["completed"] and replayed["warmup_end"] is None]
     if endless:
-        remedy = ". To see it end, add --warmup-steps 3" if len(replays[0]["steps"]) > 3 else ""
+        remedy = ". To see it end, add --warmup-steps 3" if steps > 3 else ""
         found.append(f"The job never called set_warmup(false), so warmup went on under {', '.join(endless)}{remedy}")
     for replayed in replays:
         name = replayed["strategy"]
