@@ -1,1 +1,2 @@
 target_sources(warmalloc_objects PRIVATE auto_growth.cc chunk_arena.cc ledger.cc make_policy.cc stream_ordered.cc)
+add_subdirectory(planned)

@@ -8,14 +8,15 @@ namespace warmalloc::internal {
 
 using FreeBlocks = FreeIndex<Block>;
 
-// Marks `block` free, merges it with its free neighbours and indexes the result.
-inline void merge_into(FreeBlocks& index, BlockPool& pool, Block* block) noexcept {
-  block->state = Block::State::free;
-  if (is_free(block->above)) {
+// Gives `block` the state of the index's blocks, merges it with its neighbours there and indexes the result.
+inline void merge_into(FreeBlocks& index, BlockPool& pool, Block* block,
+                       Block::State state = Block::State::free) noexcept {
+  block->state = state;
+  if (block->above != nullptr && block->above->state == state) {
     index.erase(block->above);
     pool.absorb_above(block);
   }
-  if (is_free(block->below)) {
+  if (block->below != nullptr && block->below->state == state) {
     block = block->below;
     index.erase(block);
     pool.absorb_above(block);

@@ -1,6 +1,7 @@
 #include "absl/strings/str_format.h"
 #include "strategy/arena.h"
 #include "strategy/auto_growth.h"
+#include "strategy/planned/planned.h"
 #include "strategy/stream_ordered.h"
 
 namespace warmalloc::internal {
@@ -28,7 +29,7 @@ std::unique_ptr<Policy> make_policy(Context& context) {
   check_memory_scaling(context.options, device);
   switch (context.options.strategy) {
     case Strategy::planned:
-      if (device.page_size != 0) return make_best_fit_policy(context);
+      if (device.page_size != 0) return make_planned_policy(context);
       context.log.write(LogLevel::warning,
                         "device %d (%s) has no virtual memory calls, so auto_growth stands in for planned",
                         device.ordinal, device.name);

@@ -1,0 +1,157 @@
+#include "placement/packer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <numeric>
+#include <tuple>
+#include <utility>
+
+#include "placement/range_set.h"
+
+namespace warmalloc::internal {
+namespace {
+
+// The offsets that placed blocks take up, over time.
+//
+// Time is cut into about sqrt(n) buckets, each of which keeps the union of the offsets used in it. Neighbours in a
+// tight packing merge into few ranges, so a long-lived block is checked against a few ranges a bucket, not against
+// every block that it outlives. Only in the buckets where it begins and ends are single blocks looked at.
+class Occupancy {
+ public:
+  explicit Occupancy(std::size_t circle)
+      : circle_(circle),
+        width_(std::max<std::size_t>(16, static_cast<std::size_t>(std::sqrt(2.0 * static_cast<double>(circle))))),
+        buckets_((circle + width_ - 1) / width_) {}
+
+  std::size_t lowest_fit(const Tenancy& block) {
+    obstacles_.clear();
+    std::size_t edges = 0;
+    for_each_bucket(block, [&](const Bucket& bucket, Range time, bool whole) {
+      obstacles_.push_back(whole ? &bucket.ever : &bucket.throughout);
+      if (whole) return;
+      RangeSet& edge = edges_[edges++];
+      edge.clear();
+      for (const Part& part : bucket.parts) {
+        if (!intersection(part.time, time).empty()) edge.append(part.offsets);
+      }
+      obstacles_.push_back(&edge);
+    });
+
+    std::size_t offset = 0;
+    for (std::size_t agreed = 0, next = 0; agreed < obstacles_.size(); ++agreed) {
+      const std::size_t gap = obstacles_[next]->first_gap(offset, block.size);
+      if (gap != std::exchange(offset, gap)) agreed = 0;
+      if (++next == obstacles_.size()) next = 0;
+    }
+    return offset;
+  }
+
+  void place(const Tenancy& block, std::size_t offset) {
+    const Range offsets{offset, offset + block.size};
+    for_each_bucket(block, [&](Bucket& bucket, Range time, bool whole) {
+      bucket.ever.add(offsets);
+      if (whole) return bucket.throughout.add(offsets);
+      const auto below = [&](const Part& part) { return part.offsets.begin < offset; };
+      bucket.parts.insert(std::partition_point(bucket.parts.begin(), bucket.parts.end(), below), {offsets, time});
+    });
+  }
+
+ private:
+  struct Part {
+    Range offsets;
+    Range time;
+  };
+  struct Bucket {
+    RangeSet ever;
+    RangeSet throughout;
+    std::vector<Part> parts;  // The blocks that begin or end here, by offset.
+  };
+
+  template <class Visit>
+  void for_each_bucket(const Tenancy& block, const Visit& visit) {
+    const std::size_t death = block.birth + block.lifetime;
+    for (const Range life :
+         {Range{block.birth, std::min(death, circle_)}, Range{0, death - std::min(death, circle_)}}) {
+      for (std::size_t index = life.begin / width_; index * width_ < life.end; ++index) {
+        const Range span{index * width_, std::min((index + 1) * width_, circle_)};
+        const Range time = intersection(span, life);
+        visit(buckets_[index], time, time.size() == span.size());
+      }
+    }
+  }
+
+  std::size_t circle_;
+  std::size_t width_;
+  std::vector<Bucket> buckets_;
+  std::vector<const RangeSet*> obstacles_;
+  std::vector<RangeSet> edges_ = std::vector<RangeSet>(2);  // A life has two ends.
+};
+
+using Order = std::vector<std::size_t>;
+
+Packing pack_in_order(std::span<const Tenancy> blocks, std::size_t circle, const Order& order) {
+  Occupancy occupancy(circle);
+  Packing packing{.offsets = std::vector<std::size_t>(blocks.size())};
+  for (const std::size_t index : order) {
+    const std::size_t offset = occupancy.lowest_fit(blocks[index]);
+    occupancy.place(blocks[index], offset);
+    packing.offsets[index] = offset;
+    packing.height = std::max(packing.height, offset + blocks[index].size);
+  }
+  return packing;
+}
+
+template <class Key>
+Order descending(std::span<const Tenancy> blocks, const Key& key) {
+  Order order(blocks.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](auto a, auto b) { return key(blocks[a]) > key(blocks[b]); });
+  return order;
+}
+
+}  // namespace
+
+std::size_t peak_load(std::span<const Tenancy> blocks, std::size_t circle) {
+  // Unsigned sums wrap around, so a fall can be stored as it is.
+  std::vector<std::size_t> change(circle + 1);
+  for (const Tenancy& block : blocks) {
+    const std::size_t death = block.birth + block.lifetime;
+    change[block.birth] += block.size;
+    change[death > circle ? death - circle : death] -= block.size;
+    if (death > circle) change[0] += block.size;
+  }
+  std::partial_sum(change.begin(), change.end(), change.begin());
+  return *std::max_element(change.begin(), change.end());
+}
+
+// Each block goes to the lowest offset that fits, so the order decides everything. Largest first is nearly always
+// enough. While it is not, and the step is small enough to afford them, other orders get a turn.
+Packing pack(std::span<const Tenancy> blocks, std::size_t circle) {
+  constexpr std::size_t kPlacementsToSpend = 50'000;
+  const std::size_t floor = peak_load(blocks, circle);
+  const std::size_t good_enough = floor + floor / 2000;
+  std::size_t tries = kPlacementsToSpend / std::max<std::size_t>(blocks.size(), 1000);
+
+  Order order = descending(blocks, [](const Tenancy& it) { return std::tuple(it.size, it.lifetime); });
+  Packing best = pack_in_order(blocks, circle, order);
+  const auto worth_trying = [&] { return best.height > good_enough && tries-- > 1; };
+
+  if (worth_trying()) {
+    Order longest_first = descending(blocks, [](const Tenancy& it) { return std::tuple(it.lifetime, it.size); });
+    if (Packing packing = pack_in_order(blocks, circle, longest_first); packing.height < best.height) {
+      best = std::move(packing);
+      order = std::move(longest_first);
+    }
+  }
+  // The blocks that stick out above the floor move to the front.
+  for (Packing last = best; tries > 0 && worth_trying();) {
+    std::stable_partition(order.begin(), order.end(),
+                          [&](std::size_t index) { return last.offsets[index] + blocks[index].size > good_enough; });
+    last = pack_in_order(blocks, circle, order);
+    if (last.height < best.height) best = last;
+  }
+  return best;
+}
+
+}  // namespace warmalloc::internal

@@ -1,0 +1,75 @@
+// A union of ranges of integers.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+namespace warmalloc::internal {
+
+struct Range {
+  std::size_t begin = 0;
+  std::size_t end = 0;
+
+  std::size_t size() const { return end - begin; }
+  bool empty() const { return end <= begin; }
+};
+
+inline Range intersection(Range a, Range b) { return {std::max(a.begin, b.begin), std::min(a.end, b.end)}; }
+
+class RangeSet {
+ public:
+  void add(Range range) {
+    const auto first =
+        std::partition_point(ranges_.begin(), ranges_.end(), [&](Range it) { return it.end < range.begin; });
+    auto last = first;
+    for (; last != ranges_.end() && last->begin <= range.end; ++last) {
+      range = {std::min(range.begin, last->begin), std::max(range.end, last->end)};
+    }
+    if (first == last) {
+      ranges_.insert(first, range);
+    } else {
+      *first = range;
+      ranges_.erase(first + 1, last);
+    }
+  }
+
+  // A faster `add`, for a range that begins no lower than any before it.
+  void append(Range range) {
+    if (ranges_.empty() || ranges_.back().end < range.begin) return ranges_.push_back(range);
+    ranges_.back().end = std::max(ranges_.back().end, range.end);
+  }
+
+  void clear() { ranges_.clear(); }
+
+  // The lowest start, not below `from`, of `size` integers that are all outside the set.
+  std::size_t first_gap(std::size_t from, std::size_t size) const {
+    for (auto range = first_past(from); range != ranges_.end() && range->begin < from + size; ++range)
+      from = range->end;
+    return from;
+  }
+
+  bool overlaps(Range range) const { return first_gap(range.begin, range.size()) != range.begin; }
+
+  // Visits, in ascending order, the parts of `within` that are outside the set.
+  template <class Visit>
+  void for_each_gap(Range within, const Visit& visit) const {
+    for (auto range = first_past(within.begin); range != ranges_.end() && range->begin < within.end; ++range) {
+      if (range->begin > within.begin) visit(Range{within.begin, range->begin});
+      within.begin = range->end;
+    }
+    if (!within.empty()) visit(within);
+  }
+
+  // Ascending, and neither overlapping nor touching.
+  const std::vector<Range>& ranges() const { return ranges_; }
+
+ private:
+  std::vector<Range>::const_iterator first_past(std::size_t value) const {
+    return std::partition_point(ranges_.begin(), ranges_.end(), [&](Range it) { return it.end <= value; });
+  }
+
+  std::vector<Range> ranges_;
+};
+
+}  // namespace warmalloc::internal

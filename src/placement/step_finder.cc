@@ -1,0 +1,108 @@
+#include "placement/step_finder.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <tuple>
+
+#include "placement/range_set.h"
+
+namespace warmalloc::internal {
+namespace {
+
+// The Z-function of the sizes, newest first: for each shift, how many of the last requests match those that far back.
+std::vector<std::uint32_t> matches_by_shift(const History& history) {
+  const std::size_t count = history.size();
+  const auto size_ago = [&](std::size_t age) { return history[history.end() - 1 - age].size; };
+  std::vector<std::uint32_t> matches(count);
+  for (std::size_t shift = 1, left = 0, right = 0; shift < count; ++shift) {
+    std::size_t length = shift < right ? std::min<std::size_t>(right - shift, matches[shift - left]) : 0;
+    while (shift + length < count && size_ago(length) == size_ago(shift + length)) ++length;
+    matches[shift] = static_cast<std::uint32_t>(length);
+    if (shift + length > right) std::tie(left, right) = std::tuple(shift, shift + length);
+  }
+  return matches;
+}
+
+// What the block of request `serial` and those of its last few repeats agree on, or 0.
+std::size_t regular_lifetime(const History& history, std::uint64_t serial, const Step& step) {
+  constexpr std::size_t kRepeatsToConsult = 8;
+  // A job's first round often differs, so the oldest repeat is left out where there are enough others.
+  const std::size_t trusted = step.coverage >= 4 * step.period ? step.coverage - step.period : step.coverage;
+  const std::size_t oldest_age = std::min(trusted, kRepeatsToConsult * step.period);
+  std::size_t shortest = SIZE_MAX;
+  std::size_t longest = 0;
+  std::size_t oldest_live = 0;
+  for (std::size_t age = history.end() - serial; age <= oldest_age; age += step.period) {
+    const std::size_t lifetime = history[history.end() - age].lifetime;
+    if (lifetime == 0) {
+      oldest_live = age;
+    } else {
+      shortest = std::min(shortest, lifetime);
+      longest = std::max(longest, lifetime);
+    }
+  }
+  const bool regular = longest >= oldest_live && longest - shortest <= step.period / 2;
+  return regular && longest <= Step::kMaxRounds * step.period ? longest : 0;
+}
+
+// The lowest and highest live bytes over the last `count` requests.
+Range live_range(const History& history, std::size_t count) {
+  Range range{SIZE_MAX, 0};
+  for (std::uint64_t serial = history.end() - std::min(count, history.size()); serial < history.end(); ++serial) {
+    const History::Request& request = history[serial];
+    range = {std::min(range.begin, request.live_before), std::max(range.end, request.live_before + request.size)};
+  }
+  return range;
+}
+
+// A job's layers repeat too, but live memory climbs or falls through them. So does an optimizer's loop, but far below
+// the peak.
+bool looks_like_a_step(const History& history, const Step& step) {
+  const Range live = live_range(history, step.period);
+  const std::size_t now = history[history.end() - 1].live_before;
+  const std::size_t before = history[history.end() - 1 - step.period].live_before;
+  const std::size_t recent_peak = live_range(history, 2 * step.coverage).end;
+  return std::max(now, before) - std::min(now, before) <= live.size() / 32 && live.end >= recent_peak - recent_peak / 8;
+}
+
+// Fills in the lifetimes, and returns whether most are known.
+bool learn_lifetimes(const History& history, Step& step) {
+  for (std::uint64_t serial = history.end() - step.period; serial < history.end(); ++serial) {
+    step.lifetimes.push_back(regular_lifetime(history, serial, step));
+  }
+  return 4 * static_cast<std::size_t>(std::count(step.lifetimes.begin(), step.lifetimes.end(), 0)) < step.period;
+}
+
+}  // namespace
+
+std::optional<Step> find_step(const History& history, double min_repeats, std::size_t min_coverage) {
+  struct Candidate {
+    std::size_t coverage = 0;
+    bool level = false;  // Live memory is where it was a period ago.
+    std::size_t period = 0;
+  };
+  const std::vector<std::uint32_t> matches = matches_by_shift(history);
+  std::vector<Candidate> candidates;
+  for (std::size_t period = 1; period < matches.size(); ++period) {
+    const std::size_t coverage = period + matches[period];
+    if (coverage < min_coverage || static_cast<double>(coverage) < min_repeats * static_cast<double>(period)) continue;
+    const bool level = history[history.end() - 1].live_before == history[history.end() - 1 - period].live_before;
+    candidates.push_back({coverage, level, period});
+  }
+
+  // Multiples of a period cover the same stretch. The shortest over which live memory is level is the likeliest; but
+  // garbage collection or a growing log can keep it from ever being so.
+  constexpr std::size_t kCandidatesToTry = 4;
+  const auto first_untried =
+      candidates.begin() + static_cast<std::ptrdiff_t>(std::min(kCandidatesToTry, candidates.size()));
+  std::partial_sort(candidates.begin(), first_untried, candidates.end(), [](const Candidate& a, const Candidate& b) {
+    return std::tuple(a.coverage, a.level, b.period) > std::tuple(b.coverage, b.level, a.period);
+  });
+  for (auto candidate = candidates.begin(); candidate != first_untried; ++candidate) {
+    Step step{.period = candidate->period, .coverage = candidate->coverage, .lifetimes = {}};
+    if (looks_like_a_step(history, step) && learn_lifetimes(history, step)) return step;
+  }
+  return std::nullopt;
+}
+
+}  // namespace warmalloc::internal

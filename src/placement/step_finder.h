@@ -1,0 +1,27 @@
+// Finds the step that a job repeats, from its requests alone.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "placement/history.h"
+
+namespace warmalloc::internal {
+
+// The history's last `period` requests, which have been made before in the same order.
+struct Step {
+  // No block that lives longer than this many periods is planned.
+  static constexpr std::size_t kMaxRounds = 2;
+
+  std::size_t period = 0;
+  std::size_t coverage = 0;  // How many of the last requests follow the pattern.
+  // For each of the step's requests, oldest first. 0 where it has not been seen to be short and regular.
+  std::vector<std::size_t> lifetimes;
+};
+
+// Takes the period that explains the longest stretch of the history, and not the shortest one, which would be a layer
+// or a micro-batch. That stretch must be at least `min_repeats` periods and `min_coverage` requests long.
+std::optional<Step> find_step(const History& history, double min_repeats, std::size_t min_coverage);
+
+}  // namespace warmalloc::internal
