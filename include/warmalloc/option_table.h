@@ -32,7 +32,7 @@
     "The auto-growth strategies give idle chunks back before they take a new one.")                                    \
   X(LogLevel, log_level, LogLevel::warning, "FLAGS_warmalloc_log_level", LogLevelName,                                 \
     "What goes to standard error.")                                                                                    \
-  X(std::string, trace, "", "FLAGS_warmalloc_trace", Path,                                                             \
+  X(std::string, trace, {}, "FLAGS_warmalloc_trace", Path,                                                             \
     "Record the job to this file. %r stands for the rank, %p for the process id and %d for the device.")               \
   X(DeviceKind, device, DeviceKind::cuda, "FLAGS_warmalloc_device", DeviceKindName,                                    \
     "What process-wide allocators run on. Simulated addresses have no memory behind them.")                            \
