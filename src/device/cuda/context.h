@@ -11,7 +11,8 @@ class Context {
  public:
   // The context is never released, just as the runtime keeps it until exit.
   DeviceStatus open(const Driver& driver, int ordinal) noexcept {
-    driver_ = &driver;
+    get_current_ = driver.get_context;
+    set_current_ = driver.set_context;
     CUdevice device = 0;
     const DeviceStatus status = to_status(driver.get_device(&device, ordinal));
     return status.ok() ? to_status(driver.retain_primary_context(&context_, device)) : status;
@@ -21,11 +22,11 @@ class Context {
   template <class Body>
   DeviceStatus run(const Body& body) const noexcept {
     CUcontext previous = nullptr;
-    if (const CUresult result = driver_->get_context(&previous); result != CUDA_SUCCESS) return to_status(result);
+    if (const CUresult result = get_current_(&previous); result != CUDA_SUCCESS) return to_status(result);
     if (previous == context_) return to_status(body());
-    if (const CUresult result = driver_->set_context(context_); result != CUDA_SUCCESS) return to_status(result);
+    if (const CUresult result = set_current_(context_); result != CUDA_SUCCESS) return to_status(result);
     const DeviceStatus status = to_status(body());
-    driver_->set_context(previous);
+    set_current_(previous);
     return status;
   }
 
@@ -43,7 +44,8 @@ class Context {
   }
 
  private:
-  const Driver* driver_ = nullptr;
+  decltype(Driver::get_context) get_current_ = nullptr;
+  decltype(Driver::set_context) set_current_ = nullptr;
   CUcontext context_ = nullptr;
 };
 

@@ -7,16 +7,16 @@
 namespace warmalloc::internal {
 
 std::shared_ptr<void> create_cuda_stream(int ordinal) {
-  const cuda::Driver driver = cuda::Driver::load();
   cuda::Context context;
   cudaStream_t stream = nullptr;
-  DeviceStatus status = context.open(driver, ordinal);
+  DeviceStatus status = context.open(cuda::Driver::load(), ordinal);
   if (status.ok()) status = context.run([&] { return cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking); });
   if (!status.ok()) {
     throw Error(ErrorCode::device_failure,
                 absl::StrFormat("cannot create a stream on GPU %d: %s", ordinal, status.message));
   }
-  return {stream, [](cudaStream_t owned) { static_cast<void>(cuda::to_status(cudaStreamDestroy(owned))); }};
+  return {stream,
+          [context](cudaStream_t owned) { static_cast<void>(context.run([&] { return cudaStreamDestroy(owned); })); }};
 }
 
 }  // namespace warmalloc::internal
