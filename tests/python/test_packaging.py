@@ -1,4 +1,4 @@
-"""Builds one wheel from a git URL, and uses it in a fresh environment outside the checkout."""
+"""Builds one wheel, and uses it in a fresh environment outside the checkout."""
 
 import os
 import re
@@ -28,22 +28,29 @@ def run(*command, cwd, status=0, **variables):
 
 
 @pytest.fixture(scope="module")
-def source(tmp_path_factory):
+def wheel(tmp_path_factory):
+    """Built from the checkout itself, so that ccache has nearly every object from the build under test."""
+    folder = tmp_path_factory.mktemp("wheel")
+    run(*PIP_WHEEL, ROOT, cwd=folder, CMAKE_CXX_COMPILER_LAUNCHER=shutil.which("ccache") or "")
+    return next(folder.glob("warmalloc-*.whl"))
+
+
+@pytest.fixture
+def git_url(tmp_path):
     """The working tree, committed to a repository of its own."""
-    folder = tmp_path_factory.mktemp("source")
-    git = ["git", f"--git-dir={folder}/.git", f"--work-tree={ROOT}", "-c", "user.name=test", "-c", "user.email="]
-    run("git", "init", cwd=folder)
+    run("git", "init", "source", cwd=tmp_path)
+    git = [
+        "git",
+        f"--git-dir={tmp_path}/source/.git",
+        f"--work-tree={ROOT}",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=",
+    ]
     run(*git, "add", "--all", cwd=ROOT)
     run(*git, "commit", "--no-gpg-sign", "--message=Snapshot", cwd=ROOT)
-    return f"git+{folder.as_uri()}"
-
-
-@pytest.fixture(scope="module")
-def wheel(source, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    unoptimised = "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0"  # It halves the time.
-    run(*PIP_WHEEL, unoptimised, source, cwd=folder)
-    return next(folder.glob("warmalloc-*.whl"))
+    return f"git+{tmp_path.as_uri()}/source"
 
 
 @pytest.fixture
@@ -112,6 +119,6 @@ def test_finds_the_cuda_runtime_or_says_how_to_get_it(prefix, cuda_build):
         shutil.rmtree(folder)
 
 
-def test_a_build_without_abseil_says_what_to_install(source, tmp_path):
+def test_a_build_without_abseil_says_what_to_install(git_url, tmp_path):
     without_abseil = "--config-settings=cmake.define.CMAKE_DISABLE_FIND_PACKAGE_absl=ON"
-    assert re.search("apt install .*libabsl-dev", run(*PIP_WHEEL, without_abseil, source, cwd=tmp_path, status=1))
+    assert re.search("apt install .*libabsl-dev", run(*PIP_WHEEL, without_abseil, git_url, cwd=tmp_path, status=1))
