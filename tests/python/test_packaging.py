@@ -31,7 +31,9 @@ def run(*command, cwd, status=0, **variables):
 def wheel(tmp_path_factory):
     """Built from the checkout itself, so that ccache has nearly every object from the build under test."""
     folder = tmp_path_factory.mktemp("wheel")
-    run(*PIP_WHEEL, ROOT, cwd=folder, CMAKE_CXX_COMPILER_LAUNCHER=shutil.which("ccache") or "")
+    compiler = {"CXX": os.environ.get("CXX", "c++"), "CMAKE_CXX_COMPILER_LAUNCHER": shutil.which("ccache") or ""}
+    shutil.rmtree(ROOT / "build/wheel", ignore_errors=True)
+    run(*PIP_WHEEL, "--config-settings=build-dir=build/wheel", ROOT, cwd=folder, **compiler)
     return next(folder.glob("warmalloc-*.whl"))
 
 
