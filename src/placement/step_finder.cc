@@ -24,10 +24,10 @@ std::vector<std::uint32_t> matches_by_shift(const History& history) {
 }
 
 // What the block of request `serial` and those of its last few repeats agree on, or 0.
-std::size_t regular_lifetime(const History& history, std::uint64_t serial, const Step& step) {
+std::size_t regular_lifetime(const History& history, std::uint64_t serial, const Step& step, std::size_t tolerance) {
   constexpr std::size_t kRepeatsToConsult = 8;
   // A job's first round often differs, so the oldest repeat is left out where there are enough others.
-  const std::size_t trusted = step.coverage >= 4 * step.period ? step.coverage - step.period : step.coverage;
+  const std::size_t trusted = std::clamp(2 * step.period, step.coverage - step.period, step.coverage);
   const std::size_t oldest_age = std::min(trusted, kRepeatsToConsult * step.period);
   std::size_t shortest = SIZE_MAX;
   std::size_t longest = 0;
@@ -41,7 +41,7 @@ std::size_t regular_lifetime(const History& history, std::uint64_t serial, const
       longest = std::max(longest, lifetime);
     }
   }
-  const bool regular = longest >= oldest_live && longest - shortest <= step.period / 2;
+  const bool regular = longest >= oldest_live && longest - shortest <= tolerance;
   return regular && longest <= Step::kMaxRounds * step.period ? longest : 0;
 }
 
@@ -55,22 +55,30 @@ Range live_range(const History& history, std::size_t count) {
   return range;
 }
 
-// A job's layers repeat too, but live memory climbs or falls through them. So does an optimizer's loop, but far below
-// the peak.
-bool looks_like_a_step(const History& history, const Step& step) {
-  const Range live = live_range(history, step.period);
+// A job's layers repeat too, but live memory climbs or falls through them.
+bool comes_full_circle(const History& history, std::size_t period) {
   const std::size_t now = history[history.end() - 1].live_before;
-  const std::size_t before = history[history.end() - 1 - step.period].live_before;
-  const std::size_t recent_peak = live_range(history, 2 * step.coverage).end;
-  return std::max(now, before) - std::min(now, before) <= live.size() / 32 && live.end >= recent_peak - recent_peak / 8;
+  const std::size_t before = history[history.end() - 1 - period].live_before;
+  return std::max(now, before) - std::min(now, before) <= live_range(history, period).size() / 32;
 }
 
-// Fills in the lifetimes, and returns whether most are known.
-bool learn_lifetimes(const History& history, Step& step) {
-  for (std::uint64_t serial = history.end() - step.period; serial < history.end(); ++serial) {
-    step.lifetimes.push_back(regular_lifetime(history, serial, step));
+Step learn_lifetimes(const History& history, std::size_t period, std::size_t coverage, std::size_t tolerance) {
+  Step step{.period = period, .coverage = coverage, .lifetimes = {}};
+  for (std::uint64_t serial = history.end() - period; serial < history.end(); ++serial) {
+    step.lifetimes.push_back(regular_lifetime(history, serial, step, tolerance));
   }
-  return 4 * static_cast<std::size_t>(std::count(step.lifetimes.begin(), step.lifetimes.end(), 0)) < step.period;
+  return step;
+}
+
+// Micro-batches have the same sizes, but the first one's gradients live on. Only the whole step has regular lifetimes.
+Step most_regular_multiple(const History& history, std::size_t period, std::size_t coverage) {
+  constexpr std::size_t kMaxMultiple = 64;
+  Step base = learn_lifetimes(history, period, coverage, period / 2);
+  for (std::size_t times = 2; base.irregular() > 0 && times <= std::min(kMaxMultiple, coverage / period / 2); ++times) {
+    Step step = learn_lifetimes(history, times * period, coverage, period / 2);
+    if (step.irregular() == 0 && step.longest_lifetime() <= step.period) return step;
+  }
+  return base;
 }
 
 }  // namespace
@@ -99,8 +107,12 @@ std::optional<Step> find_step(const History& history, double min_repeats, std::s
     return std::tuple(a.coverage, a.level, b.period) > std::tuple(b.coverage, b.level, a.period);
   });
   for (auto candidate = candidates.begin(); candidate != first_untried; ++candidate) {
-    Step step{.period = candidate->period, .coverage = candidate->coverage, .lifetimes = {}};
-    if (looks_like_a_step(history, step) && learn_lifetimes(history, step)) return step;
+    if (!comes_full_circle(history, candidate->period)) continue;
+    Step step = most_regular_multiple(history, candidate->period, candidate->coverage);
+    if (4 * step.irregular() >= step.period) continue;
+    const std::size_t recent_peak = live_range(history, 2 * step.coverage).end;
+    step.reaches_peak = live_range(history, step.period).end >= recent_peak - recent_peak / 8;
+    return step;
   }
   return std::nullopt;
 }

@@ -1,6 +1,7 @@
 // Finds the step that a job repeats, from its requests alone.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <vector>
@@ -15,9 +16,13 @@ struct Step {
   static constexpr std::size_t kMaxRounds = 2;
 
   std::size_t period = 0;
-  std::size_t coverage = 0;  // How many of the last requests follow the pattern.
+  std::size_t coverage = 0;   // How many of the last requests follow the pattern.
+  bool reaches_peak = false;  // An optimizer's loop repeats too, but far below the job's peak.
   // For each of the step's requests, oldest first. 0 where it has not been seen to be short and regular.
   std::vector<std::size_t> lifetimes;
+
+  std::size_t longest_lifetime() const { return *std::max_element(lifetimes.begin(), lifetimes.end()); }
+  std::size_t irregular() const { return std::count(lifetimes.begin(), lifetimes.end(), 0); }
 };
 
 // Takes the period that explains the longest stretch of the history, and not the shortest one, which would be a layer

@@ -9,20 +9,28 @@
 namespace warmalloc::internal {
 namespace {
 
-constexpr std::array kSlack = {0.002, 0.01, 0.013, 0.03, 0.06, 0.12, 0.25};
+struct Level {
+  double slack = 0;           // As a share of the peak.
+  double pressure_limit = 0;  // At this much pressure, the next level takes over.
+};
+
+// Past the third, memory is being given away, so that takes more evidence.
+constexpr std::array<Level, 7> kLevels = {
+    {{0.002, 2.5}, {0.01, 2.5}, {0.013, 3.5}, {0.03, 3.5}, {0.06, 3.5}, {0.12, 3.5}, {0.25, 3.5}}};
+constexpr std::size_t kLevelForChangingShapes = 1;
 // Page boundaries alone cost a small job this much.
 constexpr std::size_t kMinSlack = 24 * kMiB;
 
 // Pressure is a count of busy cycles that fades with each cycle.
 constexpr double kFading = 0.9;
-constexpr double kPressureLimit = 2.5;
-// Until warmup ends, the calls may be those of a long first step, with many micro-batches.
-constexpr double kPatientPressureLimit = 9;
+// Until warmup is ended, the calls may be those of one long step with many micro-batches. They get this long to stop.
+constexpr int kBusyCyclesToSettle = 48;
 
 }  // namespace
 
 std::size_t Budget::bytes(std::size_t peak_live) const {
-  return peak_live + std::max(kMinSlack, static_cast<std::size_t>(static_cast<double>(peak_live) * kSlack[level_]));
+  const auto slack = static_cast<std::size_t>(static_cast<double>(peak_live) * kLevels[level_].slack);
+  return peak_live + std::max(kMinSlack, slack);
 }
 
 void Budget::turn(std::size_t live, std::size_t peak_live) {
@@ -32,15 +40,20 @@ void Budget::turn(std::size_t live, std::size_t peak_live) {
 }
 
 void Budget::end_cycle(std::size_t peak_live) {
+  ++cycles_;
   const bool grew = peak_live > std::exchange(last_peak_, peak_live) + 2 * kMiB;
   cycles_at_peak_ = grew ? 0 : std::min(cycles_at_peak_ + 1, 2);
   pressure_ *= kFading;
-  if (std::exchange(busy_, false) && cycles_at_peak_ == 2) ++pressure_;
-  if (pressure_ < (settled_ ? kPressureLimit : kPatientPressureLimit)) return;
-  level_ = std::min(level_ + 1, kSlack.size() - 1);
-  pressure_ -= 1;
+  // A new peak needs new pages, and the cycle after it may still be putting them in order.
+  if (!std::exchange(busy_, false) || cycles_at_peak_ < 2) return;
+  ++pressure_;
+  busy_cycles_ = std::min(busy_cycles_ + 1, kBusyCyclesToSettle);
+  if (!settled_ && busy_cycles_ < kBusyCyclesToSettle) return;
+  if (pressure_ < kLevels[level_].pressure_limit) return;
+  level_ = std::min(level_ + 1, kLevels.size() - 1);
+  pressure_ = std::min(pressure_, kLevels[level_].pressure_limit) - 1;
 }
 
-void Budget::expect_changing_shapes() { level_ = std::max<std::size_t>(level_, 1); }
+void Budget::expect_changing_shapes() { level_ = std::max(level_, kLevelForChangingShapes); }
 
 }  // namespace warmalloc::internal

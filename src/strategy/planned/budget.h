@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 namespace warmalloc::internal {
 
@@ -23,13 +24,17 @@ class Budget {
   }
 
   void end_cycle(std::size_t peak_live);
+  std::uint64_t cycles() const { return cycles_; }
   void note_driver_calls() { busy_ = true; }
   // Warmup has ended, and the job does not repeat.
   void expect_changing_shapes();
   // Whether calls that go on are a sign of the job's nature, and not of its start.
   void set_settled(bool settled) { settled_ = settled; }
   // A new plan should end the calls, so those before it say nothing.
-  void forgive() { pressure_ = 0; }
+  void forgive() {
+    pressure_ = 0;
+    busy_cycles_ = 0;
+  }
 
  private:
   static constexpr std::size_t kSwingsInPeak = 8;
@@ -42,7 +47,9 @@ class Budget {
   bool settled_ = false;
   std::size_t level_ = 0;
   std::size_t last_peak_ = 0;
+  std::uint64_t cycles_ = 0;
   int cycles_at_peak_ = 0;
+  int busy_cycles_ = 0;
   double pressure_ = 0;
 };
 

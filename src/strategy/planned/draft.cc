@@ -10,9 +10,7 @@ namespace {
 
 // A block that lives into the next step, such as an output, is live beside its successor. The plan then spans two
 // steps, so that each has a slot.
-std::size_t rounds_needed(const Step& step) {
-  return (*std::max_element(step.lifetimes.begin(), step.lifetimes.end()) + step.period - 1) / step.period;
-}
+std::size_t rounds_needed(const Step& step) { return (step.longest_lifetime() + step.period - 1) / step.period; }
 
 // The last `rounds` steps as they ran, turned so as to start where live memory is lowest.
 Draft recent_rounds(const History& history, const Step& step, std::size_t rounds) {
@@ -52,7 +50,7 @@ bool passes_check(const Draft& draft, std::size_t alignment) {
 
 std::optional<Draft> draft_as_seen(const History& history, const Step& step, std::size_t alignment) {
   // Blocks without a slot need memory beside the plan's, and best fit will have left none.
-  if (std::count(step.lifetimes.begin(), step.lifetimes.end(), 0) > 0) return std::nullopt;
+  if (step.irregular() > 0) return std::nullopt;
   for (std::size_t rounds = rounds_needed(step); rounds <= Step::kMaxRounds && rounds * step.period <= step.coverage;
        ++rounds) {
     if (Draft draft = recent_rounds(history, step, rounds); passes_check(draft, alignment)) return draft;

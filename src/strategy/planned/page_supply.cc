@@ -27,13 +27,15 @@ std::optional<Growth> PageSupply::provide(const PagedHeap& heap, const Window& w
 std::optional<Growth> PageSupply::move(std::size_t count, Urge urge, const PagedHeap& heap, const Window& window,
                                        Leeway leeway, Chores& chores) {
   std::vector<Source> sources;
-  for (PageHolder* holder : holders_) holder->offer(urge, sources);
+  for (PageHolder* holder : holders_) holder->offer(urge, heap, sources);
 
   std::size_t evicted = 0;
   Ticket ticket;
   for (Source& source : sources) {
     if (source.heap == &heap) source.keep.add(window.range);
-    if (evicted < count) evicted += source.heap->evict(count - evicted, source.keep, chores);
+    const std::size_t taken = evicted < count ? source.heap->evict(count - evicted, source.keep, chores) : 0;
+    if (taken > 0 && source.taken != nullptr) *source.taken = true;
+    evicted += taken;
     // The requesting stream is waited for last: it has the most work queued, and others may have finished already.
     if (evicted > 0 || (ticket.outstanding() && ticket.clock != heap.clock())) continue;
     if (const Ticket next{source.heap->clock(), source.heap->idle_until(source.keep)}; next.outstanding())

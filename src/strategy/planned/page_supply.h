@@ -22,12 +22,13 @@ enum class Urge {
 struct Source {
   PagedHeap* heap = nullptr;
   RangeSet keep;
+  bool* taken = nullptr;  // Set if it gives any up.
 };
 
 // Whoever holds pages.
 class PageHolder {
  public:
-  virtual void offer(Urge urge, std::vector<Source>& sources) = 0;
+  virtual void offer(Urge urge, const PagedHeap& taker, std::vector<Source>& sources) = 0;
 
  protected:
   ~PageHolder() = default;

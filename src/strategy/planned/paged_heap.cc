@@ -17,6 +17,15 @@ bool is_vacant(const Block* block) { return is_free(block) || is_hole(block); }
 
 // Serving
 
+Block* PagedHeap::take_highest(std::size_t size) {
+  Block* highest = free_.best_fit(size);
+  if (highest == nullptr) return nullptr;
+  for (Block* block = free_.after(highest); block != nullptr; block = free_.after(block)) {
+    if (block->address > highest->address) highest = block;
+  }
+  return carve(highest, {highest->end() - size, highest->end()});
+}
+
 Block* PagedHeap::take_at(Range range) {
   for (Block* block = free_.best_fit(range.size()); block != nullptr; block = free_.after(block)) {
     if (block->address <= range.begin && range.end <= block->end()) return carve(block, range);

@@ -28,11 +28,12 @@ class PagedHeap {
   PagedHeap(const PagedHeap&) = delete;
   PagedHeap& operator=(const PagedHeap&) = delete;
 
-  // These three serve from mapped memory, or return null.
+  // These serve from mapped memory, or return null.
   Block* take(std::size_t size) {
     Block* block = free_.best_fit(size);
     return block != nullptr ? carve(block, {block->address, block->address + size}) : nullptr;
   }
+  Block* take_highest(std::size_t size);
   Block* take_at(Range range);
   Block* take_outside(std::size_t size, const RangeSet& avoid);
 

@@ -67,6 +67,7 @@ Block* Plan::take(std::uint32_t index) {
 
 void Plan::note(std::optional<std::uint32_t> index, Block* block) {
   if (index) next_ = *index + 1;
+  strays_ = streak_ >= kStraysWhenLost ? 0 : strays_ + (index ? 0 : 1);
   if (!index || (entries_[*index].address != 0 && entries_[*index].address != block->address)) {
     streak_ = 0;
     return;
@@ -97,7 +98,7 @@ void Plan::disengage() {
   heap_.take_back(tenants);
   guard_.set_all();
   engaged_ = false;
-  streak_ = std::min<std::size_t>(streak_, 8);
+  streak_ = std::min(streak_, kStraysWhenLost);
 }
 
 void Plan::dissolve() {

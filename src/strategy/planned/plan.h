@@ -52,6 +52,12 @@ class Plan {
 
   // Which entry a request is, given the live bytes before it. Asking twice gives the same answer.
   std::optional<std::uint32_t> locate(std::size_t size, std::size_t live);
+  // Whether the request is one of the plan's, wherever the job was thought to be.
+  bool recognises(std::size_t size, std::size_t live) const {
+    return by_size_and_live_.contains(std::pair(size, live - drift_));
+  }
+  // Whether the job has gone off to do something else.
+  bool is_lost() const { return strays_ >= kStraysWhenLost; }
   // The entry's slot, if that is mapped and free.
   Block* take(std::uint32_t index);
   // Books a request that missed take_next: the entry that it was, if any, and the block that it got.
@@ -78,6 +84,8 @@ class Plan {
     Block* tenant = nullptr;
   };
 
+  static constexpr std::size_t kStraysWhenLost = 16;
+
   void engage();
 
   std::vector<Slot> slots_;  // One for each entry, and an empty one that stops the fast path at the end of a round.
@@ -94,8 +102,9 @@ class Plan {
   std::vector<std::uint32_t> by_address_;
   // Layers repeat their sizes, but not the live bytes before them, so the two together tell where the job is.
   absl::flat_hash_map<std::pair<std::size_t, std::size_t>, std::uint32_t> by_size_and_live_;
-  std::size_t drift_ = 0;  // Live bytes now, less those when the plan was made; wraps around if negative.
-  std::size_t streak_ = 0;
+  std::size_t drift_ = 0;   // Live bytes now, less those when the plan was made; wraps around if negative.
+  std::size_t streak_ = 0;  // Requests in a row that went as planned.
+  std::size_t strays_ = 0;  // Requests that were not in the plan, since the last good streak.
 };
 
 }  // namespace warmalloc::internal

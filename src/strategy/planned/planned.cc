@@ -47,7 +47,7 @@ class PlannedPolicy final : public Policy {
       stats.large_requests += counts.large;
       stats.planned_requests += counts.planned;
       if (counts.large > busiest->counts().large) busiest = arena;
-      if (arena->planner().plan() == nullptr) continue;
+      if (!arena->planner().is_following_plan()) continue;
       stats.phase = Phase::planned;
       since_planned.large += counts.large - arena->counts_when_planned().large;
       since_planned.planned += counts.planned - arena->counts_when_planned().planned;

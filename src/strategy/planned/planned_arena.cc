@@ -38,11 +38,11 @@ Block* PlannedArena::take_small(std::size_t size) {
 }
 
 Block* PlannedArena::take_large(std::size_t size) {
-  if (planner_.review_is_due() && !shared_.held_in_warmup) react(planner_.review());
+  if (planner_.review_is_due() && !shared_.held_in_warmup) review();
+  const std::optional<std::uint32_t> index = planner_.locate(size);
   Plan* plan = planner_.plan();
-  if (plan == nullptr) return book(large_.take(size), std::nullopt);
+  if (plan == nullptr) return book(take_unplanned(size), index);
 
-  const std::optional<std::uint32_t> index = plan->locate(size, history_.live());
   if (index) {
     const Address address = plan->entry(*index).address;
     // A request that the plan leaves out outlives the step, and would be in the way of the slots.
@@ -50,9 +50,29 @@ Block* PlannedArena::take_large(std::size_t size) {
     if (Block* block = plan->take(*index)) return book(block, index);
     if (large_.window_at({address, address + size})) return nullptr;
   }
-  if (Block* block = large_.take_outside(size, plan->addresses())) return book(block, index);
+  // A stray request keeps out of the plan's way if it can. A whole pass of them may as well have the plan's memory.
+  if (!plan->is_lost()) {
+    if (Block* block = large_.take_outside(size, plan->addresses())) return book(block, index);
+  }
   plan->disengage();
-  return book(large_.take(size), index);
+  return book(take_unplanned(size), index);
+}
+
+void PlannedArena::review() {
+  Budget& budget = shared_.supply.budget();
+  // The fast path tells the budget nothing.
+  if (planner_.plan() != nullptr && planner_.plan()->engaged()) budget.end_cycle(context().allocated.high_water());
+  react(planner_.review());
+}
+
+// Optimizer state and gradients appear in the midst of a step, and by best fit they would stay there, cutting to pieces
+// the room that far larger activations need. They have the sizes of the weights, so those sizes go to the top.
+Block* PlannedArena::take_unplanned(std::size_t size) {
+  constexpr std::size_t kFarLarger = 32;
+  largest_request_ = std::max(largest_request_, size);
+  lasting_sizes_.update(history_, shared_.supply.budget().cycles());
+  const bool goes_to_top = size <= largest_request_ / kFarLarger && lasting_sizes_.contains(size);
+  return goes_to_top ? large_.take_highest(size) : large_.take(size);
 }
 
 // Enters a large block that did not come by the fast path, and may be null, in the history and the plan.
@@ -69,11 +89,13 @@ Block* PlannedArena::book(Block* block, std::optional<std::uint32_t> index) {
   }
   block->serial = history_.note_request(block->size, block->address);
   const Meter& live = context().allocated;
+  last_active_cycle_ = shared_.supply.budget().cycles();
   shared_.supply.budget().observe(live.current() + block->size, live.high_water());
   return block;
 }
 
 void PlannedArena::react(Planner::Outcome outcome) {
+  if (outcome == Planner::Outcome::shapes_change) shared_.supply.budget().expect_changing_shapes();
   if (outcome != Planner::Outcome::planned) return;
   ++shared_.plans_made;
   counts_when_planned_ = counts();
@@ -94,13 +116,15 @@ Growth PlannedArena::grow(std::size_t size, Leeway leeway, Chores& chores) {
     return growth;
   }
 
+  const std::optional<std::uint32_t> index = planner_.locate(size);
   Plan* plan = planner_.plan();
-  const auto index = plan != nullptr ? plan->locate(size, history_.live()) : std::nullopt;
   const Growth growth = grow_large(size, index, leeway, chores);
   if (growth.block == nullptr) return growth;
+  note_pages_fetched();
   if (!planner_.is_moving_in()) shared_.supply.budget().note_driver_calls();
   if (plan != nullptr) plan->note_growth();
-  planner_.note_growth();
+  // Blocks that the plan leaves out say nothing about it.
+  if (!index || plan->entry(*index).address != 0) planner_.note_growth();
   book(growth.block, index);
   return growth;
 }
@@ -111,8 +135,8 @@ Growth PlannedArena::grow_large(std::size_t size, std::optional<std::uint32_t> i
     const auto window =
         address != 0 ? large_.window_at({address, address + size}) : find_window(large_, size, plan->addresses());
     // What the plan expects it will expect again, so taking its pages would only start a tug of war. The exception is
-    // while blocks from before the plan still hold the pages that it is to get.
-    const bool overlapping = planner_.straggler_bytes() > small_allowance();
+    // while blocks that should have had slots hold pages elsewhere.
+    const bool overlapping = planner_.is_in_doubt() || planner_.straggler_bytes() > small_allowance();
     if (window) {
       Growth growth = fill(large_, window, overlapping ? Urge::borrow : Urge::surplus, leeway, chores);
       if (!growth.refusal) return growth;
@@ -121,6 +145,14 @@ Growth PlannedArena::grow_large(std::size_t size, std::optional<std::uint32_t> i
     if (Block* block = large_.take(size)) return {.block = block};
   }
   return fill(large_, find_window(large_, size, {}), Urge::borrow, leeway, chores);
+}
+
+// A stream that keeps fetching back pages which others took from it is in a tug of war. It ends that by keeping them.
+void PlannedArena::note_pages_fetched() {
+  constexpr std::uint64_t kSoon = 8;
+  const std::uint64_t cycle = shared_.supply.budget().cycles();
+  if (std::exchange(was_robbed_, false) && cycle - last_fetch_cycle_ <= kSoon) keeps_pages_ = true;
+  last_fetch_cycle_ = cycle;
 }
 
 std::optional<Window> PlannedArena::find_window(PagedHeap& heap, std::size_t size, const RangeSet& avoid) {
@@ -147,10 +179,16 @@ void PlannedArena::expose_idle_memory() {
   small_.merge_lists();
 }
 
-void PlannedArena::offer(Urge urge, std::vector<Source>& sources) {
+void PlannedArena::offer(Urge urge, const PagedHeap& taker, std::vector<Source>& sources) {
+  constexpr std::uint64_t kLongAgo = 32;
+  if (shared_.supply.budget().cycles() - last_active_cycle_ > kLongAgo) keeps_pages_ = false;
+  const bool for_other_stream = taker.clock() != clock();
+  if (for_other_stream && keeps_pages_ && urge != Urge::desperate) return;
+
   Plan* plan = planner_.plan();
   if (plan != nullptr && urge != Urge::surplus) plan->disengage();
-  sources.push_back({&large_, plan != nullptr && urge == Urge::surplus ? plan->addresses() : RangeSet()});
+  sources.push_back({&large_, plan != nullptr && urge == Urge::surplus ? plan->addresses() : RangeSet(),
+                     for_other_stream ? &was_robbed_ : nullptr});
   if (urge == Urge::desperate || small_.live_bytes() == 0 || small_.idle_bytes() > 2 * small_allowance()) {
     small_.merge_lists();
     sources.push_back({&small_.heap(), {}});
@@ -164,7 +202,7 @@ std::size_t PlannedArena::release_idle(std::size_t wanted, Occasion occasion, Ch
   const std::size_t page_size = context().ledger.info().page_size;
   const std::size_t count = wanted / page_size + (wanted % page_size != 0 ? 1 : 0);
   const std::size_t large = large_.evict(count, {}, chores);
-  planner_.note_release();
+  if (large > 0) planner_.note_release();
   return (large + small_.heap().evict(count - large, {}, chores)) * page_size;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "placement/history.h"
+#include "placement/lasting_sizes.h"
 #include "strategy/arena.h"
 #include "strategy/planned/page_supply.h"
 #include "strategy/planned/planner.h"
@@ -62,7 +63,7 @@ class PlannedArena final : public Arena, private PageHolder {
   void list(std::vector<ChunkInfo>& chunks) override;
 
   void freeze() { react(planner_.freeze()); }
-  void drop_plan() { planner_.drop_plan(); }
+  void drop_plan() { planner_.drop_plans(); }
   const Planner& planner() const { return planner_; }
   std::size_t address_space() const { return large_.address_space() + small_.heap().address_space(); }
 
@@ -76,22 +77,31 @@ class PlannedArena final : public Arena, private PageHolder {
  private:
   Block* take_small(std::size_t size);
   Block* take_large(std::size_t size);
+  Block* take_unplanned(std::size_t size);
   Block* book(Block* block, std::optional<std::uint32_t> index);
+  void review();
   void react(Planner::Outcome outcome);
 
   Growth grow_large(std::size_t size, std::optional<std::uint32_t> index, Leeway leeway, Chores& chores);
   std::optional<Window> find_window(PagedHeap& heap, std::size_t size, const RangeSet& avoid);
   Growth fill(PagedHeap& heap, const std::optional<Window>& window, Urge urge, Leeway leeway, Chores& chores);
+  void note_pages_fetched();
   std::size_t small_allowance() const;
   // Brings the heaps' own records up to date, for whoever needs to see all idle memory.
   void expose_idle_memory();
-  void offer(Urge urge, std::vector<Source>& sources) override;
+  void offer(Urge urge, const PagedHeap& taker, std::vector<Source>& sources) override;
 
   History history_;
   Planner planner_;
   PlannedShared& shared_;
   std::uint64_t unplanned_requests_ = 0;
   Counts counts_when_planned_;
+  LastingSizes lasting_sizes_;
+  std::size_t largest_request_ = 0;
+  bool was_robbed_ = false;
+  bool keeps_pages_ = false;
+  std::uint64_t last_fetch_cycle_ = 0;
+  std::uint64_t last_active_cycle_ = 0;
   SmallHeap small_;
   PagedHeap large_;
 };
