@@ -43,7 +43,7 @@ std::optional<std::string_view> LineReader::next() {
     if (position_ < text_.size() && std::exchange(after_carriage_return_, false) && text_[position_] == '\n') {
       ++position_;
     }
-    const std::string_view rest = std::string_view(text_).substr(position_);
+    const std::string_view rest{text_.data() + position_, text_.size() - position_};
     const auto length = static_cast<std::size_t>(
         std::find_if(rest.begin(), rest.end(), [](char c) { return c == '\n' || c == '\r'; }) - rest.begin());
     if (length > kLongestLine) {

@@ -84,9 +84,10 @@ void estimate_steps(Trace& trace) {
   if (std::ranges::any_of(trace.events, is_step)) return;
   // Latest first: a step ends as the job does, but the first one also builds the model.
   std::vector<std::size_t> sizes;
-  for (auto event = trace.events.rbegin(); event != trace.events.rend(); ++event) {
-    if (is_large_request(*event)) sizes.push_back(event->bytes);
+  for (const TraceEvent& event : trace.events) {
+    if (is_large_request(event)) sizes.push_back(event.bytes);
   }
+  std::ranges::reverse(sizes);
   // The later anchors look past an ending that differs, such as a checkpoint.
   Repeat best;
   for (const std::size_t anchor : {std::size_t{0}, sizes.size() / 8, sizes.size() / 3}) {

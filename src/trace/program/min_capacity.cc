@@ -23,7 +23,7 @@ std::optional<std::size_t> find_min_capacity(const Trace& trace, Options options
       options.memory_scaling > 1 ? 0 : (std::max<std::size_t>(roomy.stats.max_requested, 1) - 1) / kGrain;
   std::size_t fits = std::clamp(roomy.stats.max_reserved / kGrain + 1, fails + 1, std::max(largest, fails + 1));
 
-  const double expected_rounds = std::bit_width(fits - fails) + 1.0;
+  const auto expected_rounds = static_cast<double>(std::bit_width(fits - fails) + 1);
   double rounds = 0;
   if (progress) settings.progress = [&](double share) { progress(std::min(1.0, (rounds + share) / expected_rounds)); };
   const auto completes = [&](std::size_t grains) {
