@@ -21,7 +21,8 @@ MIB = 1 << 20
 
 
 def execute(command, status=0, **variables):
-    environment = _paths.program_environment() | variables
+    environment = {name: value for name, value in _paths.program_environment().items() if "FLAGS_" not in name}
+    environment |= variables
     done = subprocess.run([str(word) for word in command], env=environment, capture_output=True, text=True)
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
@@ -96,6 +97,30 @@ def test_replay_prints_every_strategy_and_says_that_the_device_is_simulated():
     done = replay(FIXTURES / "version1.csv", "--steps")
     assert "simulated" in done.stdout
     assert all(row(done, name)[1:3] == ["11.19", "GiB"] for name in STRATEGIES)
+
+
+# The expected peaks come from a separate transcription of Paddle's two allocators, with default flags.
+@pytest.mark.parametrize(
+    ("name", "paddle"),
+    [
+        ("convnext_prefetch", [9027700224, 9769704960]),
+        ("llama_1b_checkpointed", [36521125120, 40087956224]),
+        ("resnet50", [12757175296, 13514607360]),
+        ("resnet50_multiscale", [29194521600, 42466966272]),
+    ],
+)
+def test_the_auto_growth_strategies_reserve_what_paddle_does(name, paddle):
+    found = results(replay(RESNET.with_name(f"{name}.csv.gz"), "--json", "-s", "auto_growth,auto_growth_v2"))
+    assert [result["max_reserved"] for result in found.values()] == pytest.approx(paddle, rel=0.01)
+
+
+@pytest.mark.usefixtures("cuda_build")
+def test_replay_on_the_cuda_device_agrees_with_the_simulator():
+    arguments = [FIXTURES / "version1.csv", "--json", "-s", "planned,auto_growth"]
+    on_cuda = results(execute([ROOT / "tests/standin/run", _paths.program("warmalloc-replay"), "--gpu=0", *arguments]))
+    for name, simulated in results(replay(*arguments)).items():
+        assert on_cuda[name]["device"] != simulated["device"]
+        assert on_cuda[name]["max_reserved"] == simulated["max_reserved"]
 
 
 def test_replay_takes_strategies_in_any_spelling_and_obeys_flags():
@@ -257,7 +282,7 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(saved, tmp_path):
     assert page.text.count("warmup ends") == len(STRATEGIES)
     assert page.tags.count("tr") == 1 + len(STRATEGIES)
     slots = sum(len(plan["slots"]) for plan in results(replay(RESNET, "--json", "--timeline=1"))["planned"]["plans"])
-    assert page.tags.count("rect") >= slots
+    assert page.tags.count("rect") >= slots > 100
 
 
 def test_the_page_shows_pytorch_and_strategies_that_fail(saved, tmp_path):

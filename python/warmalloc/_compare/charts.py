@@ -86,7 +86,7 @@ def plan(replayed_plan: dict[str, Any]) -> str:
             if end > begin:
                 marks.append(
                     f'<rect class="slot{index % _SHADES}" x="{frame.x(begin)}" y="{top}" '
-                    f'width="{frame.x(end) - frame.x(begin):.2f}" height="{frame.y(offset) - top:.2f}">'
+                    f'width="{max(frame.x(end) - frame.x(begin), 1):.2f}" height="{frame.y(offset) - top:.2f}">'
                     f"<title>{format_size(size)} from request {birth}, for {lifetime}</title></rect>"
                 )
     return frame.svg("The plan, as address against time", "large requests in one step", marks)

@@ -133,6 +133,8 @@ def remarks(replays: list[Replayed]) -> list[str]:
         found.append(f"The file marks no steps. Its repeating sizes suggest {steps}, which may be micro-batches")
     if all(replayed["driver_calls_per_step"] is None for replayed in replays):
         found.append("Driver calls per step are unknown: too few steps are marked, or repeat, after warmup")
+    else:
+        found.append("Driver calls per step leave out warmup and the one step after it")
     endless = [replayed["strategy"] for replayed in replays if replayed["completed"] and replayed["warmup_end"] is None]
     if endless:
         remedy = ". To see it end, add --warmup-steps 3" if steps > 3 else ""
