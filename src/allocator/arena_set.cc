@@ -9,9 +9,17 @@
 namespace warmalloc::internal {
 namespace {
 
+// Other libraries register a private pool's addresses, so it has plain chunks whatever the strategy and its options.
+class PrivateArena final : public ChunkArena {
+ public:
+  using ChunkArena::ChunkArena;
+  Growth grow(std::size_t size, Leeway leeway, Chores& chores) override {
+    return add_chunk(size, size, leeway, chores);
+  }
+};
+
 [[noreturn]] void reject(PoolId pool, const char* problem) {
-  throw Error(ErrorCode::invalid_argument,
-              absl::StrFormat("warmalloc: pool %d %s", static_cast<std::uint64_t>(pool), problem));
+  throw Error(ErrorCode::invalid_argument, absl::StrFormat("pool %d %s", static_cast<std::uint64_t>(pool), problem));
 }
 
 }  // namespace
@@ -38,9 +46,8 @@ Arena* ArenaSet::find(const Timeline& timeline, PoolId pool) const {
 }
 
 Arena& ArenaSet::open(const std::shared_ptr<Timeline>& timeline, PoolId pool) {
-  // Other libraries register a private pool's addresses, so it has plain chunks whatever the strategy.
   entries_.push_back(
-      {pool == PoolId::none ? policy_.open_arena(timeline) : std::make_unique<ChunkArena>(context_, timeline), pool});
+      {pool == PoolId::none ? policy_.open_arena(timeline) : std::make_unique<PrivateArena>(context_, timeline), pool});
   if (pool == PoolId::none) timeline->arena = entries_.back().arena.get();
   return *entries_.back().arena;
 }

@@ -11,7 +11,7 @@ namespace warmalloc::internal {
 namespace {
 
 Device& checked(const std::shared_ptr<Device>& device, const Options& options) {
-  if (device == nullptr) throw Error(ErrorCode::invalid_argument, "warmalloc: an allocator needs a device, not null");
+  if (device == nullptr) throw Error(ErrorCode::invalid_argument, "an allocator needs a device, not null");
   validate(options);
   return *device;
 }
@@ -35,9 +35,10 @@ Core::Core(std::shared_ptr<Device> device, const Options& options)
   if (const std::size_t bytes = initial_reserve(options, ledger_); bytes != 0) reserve(bytes);
   const DeviceInfo& info = ledger_.info();
   if (!options.trace.empty()) {
-    recorder_ = open_recorder(options.trace, info.ordinal, [log = context_.log](const std::string& problem) {
-      log.write(LogLevel::warning, "%s", problem);
-    });
+    recorder_ = open_recorder(
+        options.trace, info.ordinal,
+        [log = context_.log](const std::string& problem) { log.write(LogLevel::warning, "%s", problem); },
+        options.alignment);
   }
   plain_frees_ = !policy_->trims_at_every_free() && recorder_ == nullptr;
   fast_request_limit_ = recorder_ == nullptr ? kMaxRequest : 0;
@@ -49,7 +50,7 @@ Core::~Core() { drain_streams(); }
 void Core::require_device() const {
   if (!ledger_.device_gone()) return;
   throw Error(ErrorCode::no_device,
-              absl::StrFormat("warmalloc: device %d is out of reach: the process is exiting, or was forked after it "
+              absl::StrFormat("device %d is out of reach: the process is exiting, or was forked after it "
                               "had used the device",
                               ledger_.info().ordinal));
 }
@@ -65,7 +66,7 @@ void* Core::allocate_slow(std::size_t bytes, Stream stream) {
   const PoolId pool = arenas_.pool_for(stream);
   if (capturing && pool == PoolId::none) {
     throw Error(ErrorCode::unsupported,
-                "warmalloc: the stream is being captured into a graph, which needs addresses of its own; bracket the "
+                "the stream is being captured into a graph, which needs addresses of its own; bracket the "
                 "capture with Allocator::begin_capture and end_capture");
   }
 
@@ -170,7 +171,7 @@ void Core::record_stream(void* pointer, Stream stream) {
   Block* block = live_.find(reinterpret_cast<Address>(pointer));
   if (block == nullptr) {
     throw Error(ErrorCode::invalid_pointer,
-                absl::StrFormat("warmalloc: cannot record a stream for %p: it has been freed, or is not a block of "
+                absl::StrFormat("cannot record a stream for %p: it has been freed, or is not a block of "
                                 "device %d's allocator",
                                 pointer, ledger_.info().ordinal));
   }

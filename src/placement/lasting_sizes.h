@@ -18,9 +18,10 @@ class LastingSizes {
   // A block counts once it has lived through a whole cycle, or if it came before the job's first free.
   void update(const History& history, std::uint64_t cycle) {
     for (; loading_ && loaded_until_ < history.end(); ++loaded_until_) {
-      loaded_bytes_ += history[loaded_until_].size;
-      loading_ = loaded_bytes_ <= history.live() && loaded_until_ >= history.begin();
-      if (loading_) add(history[loaded_until_].size);
+      const History::Request& request = history[loaded_until_];
+      loading_ =
+          request.lifetime == 0 && request.live_before == std::exchange(loaded_bytes_, loaded_bytes_ + request.size);
+      if (loading_) add(request.size);
     }
     if (std::exchange(cycle_, cycle) == cycle) return;
     for (std::uint64_t serial = std::max(checked_until_, history.begin()); serial < cycle_start_; ++serial) {

@@ -100,7 +100,7 @@ DeviceStatus Ledger::count(DeviceStatus status) noexcept {
 void Ledger::require(DeviceStatus status, const char* action) const {
   if (status.ok()) return;
   throw Error(status.code == Code::unsupported ? ErrorCode::unsupported : ErrorCode::device_failure,
-              absl::StrFormat("warmalloc: device %d could not %s: %s", info_.ordinal, action, status.message));
+              absl::StrFormat("device %d could not %s: %s", info_.ordinal, action, status.message));
 }
 
 std::size_t Ledger::limit() const {

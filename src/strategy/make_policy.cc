@@ -11,12 +11,12 @@ void check_memory_scaling(const Options& options, const DeviceInfo& device) {
   if (options.memory_scaling <= 1) return;
   if (options.strategy != Strategy::planned) {
     throw Error(ErrorCode::invalid_option,
-                absl::StrFormat("warmalloc: FLAGS_warmalloc_memory_scaling needs the strategy planned, not %s",
+                absl::StrFormat("FLAGS_warmalloc_memory_scaling needs the strategy planned, not %s",
                                 to_string(options.strategy)));
   }
   if (device.page_size == 0 || !device.has_host_pages) {
     throw Error(ErrorCode::unsupported,
-                absl::StrFormat("warmalloc: FLAGS_warmalloc_memory_scaling needs pages in host memory, which the "
+                absl::StrFormat("FLAGS_warmalloc_memory_scaling needs pages in host memory, which the "
                                 "driver of device %d (%s) does not offer",
                                 device.ordinal, device.name));
   }
@@ -39,7 +39,7 @@ std::unique_ptr<Policy> make_policy(Context& context) {
     case Strategy::cuda_malloc_async:
       if (device.pool_granularity != 0) return make_stream_ordered_policy(context);
       throw Error(ErrorCode::unsupported,
-                  absl::StrFormat("warmalloc: cuda_malloc_async needs stream-ordered pools, which device %d (%s) "
+                  absl::StrFormat("cuda_malloc_async needs stream-ordered pools, which device %d (%s) "
                                   "lacks; choose another FLAGS_warmalloc_strategy",
                                   device.ordinal, device.name));
   }

@@ -32,6 +32,6 @@ class Recorder {
 // `path` may hold placeholders. Trouble with the file, now or later, goes to `warn` and ends the recording.
 // Returns null if the file cannot be opened. Destroying a recorder completes its file.
 std::unique_ptr<Recorder> open_recorder(const std::string& path, int device,
-                                        std::function<void(const std::string&)> warn, std::size_t alignment = 256);
+                                        std::function<void(const std::string&)> warn, std::size_t alignment);
 
 }  // namespace warmalloc::internal

@@ -29,7 +29,8 @@ class Recording : public ::testing::Test {
   void TearDown() override { std::filesystem::remove_all(folder); }
 
   std::unique_ptr<internal::Recorder> open(const std::string& path, int device = 0) {
-    return internal::open_recorder(path, device, [this](const std::string& text) { warnings.push_back(text); });
+    return internal::open_recorder(
+        path, device, [this](const std::string& text) { warnings.push_back(text); }, 256);
   }
 
   static void add_blocks(internal::Recorder& recorder, std::uint64_t count) {

@@ -36,7 +36,8 @@ Plan::Plan(Context& context, Arena& owner, PagedHeap& heap, std::vector<Entry> e
 std::optional<std::uint32_t> Plan::locate(std::size_t size, std::size_t live) {
   if (next_ == length()) {
     next_ = 0;
-    drift_ = live - entries_[0].live_before;
+    // A round that was finished by chance matches says nothing about where live memory stands.
+    if (!is_lost()) drift_ = live - entries_[0].live_before;
   }
   const bool size_matches = entries_[next_].size == size;
   if (size_matches && (streak_ > 0 || entries_[next_].live_before == live - drift_)) return next_;

@@ -112,7 +112,7 @@ Growth PlannedArena::grow(std::size_t size, Leeway leeway, Chores& chores) {
       small_.merge_lists();
       if (Block* block = small_.heap().take(size)) growth = {.block = block};
     }
-    small_.adopt(growth.block);
+    if (small_.adopt(growth.block) != nullptr) note_pages_fetched();
     return growth;
   }
 
@@ -184,14 +184,15 @@ void PlannedArena::offer(Urge urge, const PagedHeap& taker, std::vector<Source>&
   if (shared_.supply.budget().cycles() - last_active_cycle_ > kLongAgo) keeps_pages_ = false;
   const bool for_other_stream = taker.clock() != clock();
   if (for_other_stream && keeps_pages_ && urge != Urge::desperate) return;
+  bool* robbed = for_other_stream ? &was_robbed_ : nullptr;
 
   Plan* plan = planner_.plan();
   if (plan != nullptr && urge != Urge::surplus) plan->disengage();
-  sources.push_back({&large_, plan != nullptr && urge == Urge::surplus ? plan->addresses() : RangeSet(),
-                     for_other_stream ? &was_robbed_ : nullptr});
-  if (urge == Urge::desperate || small_.live_bytes() == 0 || small_.idle_bytes() > 2 * small_allowance()) {
+  sources.push_back({&large_, plan != nullptr && urge == Urge::surplus ? plan->addresses() : RangeSet(), robbed});
+  if (urge == Urge::desperate || (for_other_stream && small_.live_bytes() == 0) ||
+      small_.idle_bytes() > 2 * small_allowance()) {
     small_.merge_lists();
-    sources.push_back({&small_.heap(), {}});
+    sources.push_back({&small_.heap(), {}, robbed});
   }
 }
 

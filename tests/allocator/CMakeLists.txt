@@ -1,0 +1,1 @@
+warmalloc_add_test(allocator_test allocator_test.cc)

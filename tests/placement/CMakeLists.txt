@@ -1,0 +1,1 @@
+warmalloc_add_test(placement_test placement_test.cc)

@@ -1,0 +1,1 @@
+warmalloc_add_test(planned_test planned_test.cc)

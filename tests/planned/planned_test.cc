@@ -1,0 +1,317 @@
+// What `planned` promises about memory, driver calls and plans, on streams that lag until waited for.
+#include <algorithm>
+#include <deque>
+#include <functional>
+#include <random>
+#include <utility>
+#include <vector>
+
+#include "safety/rig.h"
+
+namespace warmalloc::safety {
+namespace {
+
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+class Planned : public Rig {
+ protected:
+  static constexpr std::size_t kLayers = 24;
+
+  void load(std::size_t capacity = 80 * kGiB) {
+    start(capacity);
+    use_many(kLayers, 12 * kMiB);
+  }
+
+  // Best fit leaves holes between the activations that the large blocks at the peak do not fit into.
+  void step(
+      std::size_t batch = 16, Stream stream = nullptr, const std::function<void()>& at_peak = [] {}) {
+    std::vector<void*> activations;
+    for (std::size_t layer = 0; layer < kLayers; ++layer) {
+      void* scratch = use(batch * (5 * kMiB + 512) + layer * kMiB, stream);
+      activations.push_back(use(batch * 6 * kMiB, stream));
+      release(use(4096, stream));
+      release(scratch);
+    }
+    void* logits = use(batch * 40 * kMiB, stream);
+    void* loss = use(batch * 80 * kMiB, stream);
+    release(logits);
+    at_peak();
+    release(use(batch * 60 * kMiB, stream));
+    release(loss);
+    std::vector<void*> gradients;
+    for (; !activations.empty(); activations.pop_back()) {
+      gradients.push_back(use(12 * kMiB, stream));
+      release(activations.back());
+    }
+    release(gradients);
+  }
+
+  void steps(int count, std::size_t batch = 16) {
+    for (int index = 0; index < count; ++index) step(batch);
+  }
+
+  void settle() {
+    load();
+    steps(3);
+    allocator->set_warmup(false);
+    steps(2);
+  }
+
+  struct Cost {
+    std::uint64_t device_calls = 0;
+    std::uint64_t off_plan = 0;
+  };
+
+  Cost cost_of(const std::function<void()>& work) {
+    const auto so_far = [&] { return Cost{device->calls(), stats().large_requests - stats().planned_requests}; };
+    const Cost before = so_far();
+    work();
+    return {so_far().device_calls - before.device_calls, so_far().off_plan - before.off_plan};
+  }
+
+  void expect_on_plan(const std::function<void()>& work) {
+    const Cost cost = cost_of(work);
+    EXPECT_EQ(cost.device_calls, 0U);
+    EXPECT_EQ(cost.off_plan, 0U);
+  }
+
+  double overhead() const {
+    return static_cast<double>(stats().max_reserved) / static_cast<double>(stats().max_allocated);
+  }
+};
+
+TEST_F(Planned, IsTheDefaultAndServesAFrozenStepWithoutTheDriver) {
+  settle();
+  expect_on_plan([&] { steps(10); });
+  EXPECT_EQ(stats().strategy, Strategy::planned);
+  EXPECT_EQ(stats().phase, Phase::planned);
+  EXPECT_EQ(stats().plan_share, 1);
+  EXPECT_EQ(stats().plans_made, 1U);
+  EXPECT_GT(stats().pages_moved, 0U);
+  EXPECT_GT(stats().waits, 0U);
+  EXPECT_THAT(stats().no_plan_reason, IsEmpty());
+  EXPECT_LT(overhead(), 1.01);
+}
+
+TEST_F(Planned, FreezesByItselfOnceTheStepHasRepeated) {
+  load();
+  step();
+  EXPECT_EQ(stats().phase, Phase::warmup);
+  steps(5);
+  EXPECT_EQ(stats().phase, Phase::planned);
+  expect_on_plan([&] { steps(5); });
+}
+
+TEST_F(Planned, StaysInWarmupIfTheUserSaysSo) {
+  load();
+  allocator->set_warmup(true);
+  steps(8);
+  EXPECT_EQ(stats().phase, Phase::warmup);
+  EXPECT_THAT(stats().no_plan_reason, HasSubstr("set_warmup(true)"));
+  allocator->set_warmup(false);
+  EXPECT_EQ(stats().phase, Phase::planned);
+  allocator->set_warmup(true);
+  EXPECT_THAT(allocator->plans(), IsEmpty());
+}
+
+TEST_F(Planned, PlansLaterIfWarmupEndsBeforeTheStepRepeats) {
+  load();
+  step();
+  allocator->set_warmup(false);
+  EXPECT_EQ(stats().phase, Phase::steady);
+  EXPECT_THAT(stats().no_plan_reason, testing::Not(IsEmpty()));
+  steps(4);
+  expect_on_plan([&] { steps(3); });
+}
+
+TEST_F(Planned, IsNotDisturbedByBeingFrozenAfterEveryStep) {
+  settle();
+  expect_on_plan([&] {
+    for (int index = 0; index < 5; ++index) {
+      step();
+      allocator->set_warmup(false);
+    }
+  });
+  EXPECT_EQ(stats().plans_made, 1U);
+}
+
+TEST_F(Planned, IgnoresSmallLoggingTensors) {
+  settle();
+  expect_on_plan([&] {
+    for (std::size_t index = 0; index < 20; ++index) step(16, nullptr, [&] { use(4 + index * 256); });
+  });
+}
+
+TEST_F(Planned, LendsItsMemoryToAnEvaluationPassAndIsRejoinedAtOnce) {
+  settle();
+  for (int epoch = 0; epoch < 4; ++epoch) {
+    EXPECT_EQ(cost_of([&] { step(9); }).device_calls, 0U);
+    expect_on_plan([&] { steps(4); });
+  }
+  EXPECT_EQ(stats().plans_made, 1U);
+}
+
+TEST_F(Planned, KeepsTheTrainingPlanThroughALongEvaluation) {
+  settle();
+  for (int epoch = 0; epoch < 3; ++epoch) {
+    EXPECT_EQ(cost_of([&] { steps(30, 9); }).device_calls, 0U);
+    expect_on_plan([&] { steps(3, 9); });
+    expect_on_plan([&] { steps(3); });
+  }
+  EXPECT_EQ(stats().plans_made, 2U);
+}
+
+TEST_F(Planned, PlansAgainWhenTheBatchGrowsForGood) {
+  settle();
+  steps(12, 24);
+  expect_on_plan([&] { steps(3, 24); });
+  EXPECT_EQ(stats().plans_made, 2U);
+  EXPECT_LT(overhead(), 1.015);
+}
+
+TEST_F(Planned, RecoversFromABlockThatSettlesInThePlansWay) {
+  settle();
+  use(200 * kMiB);
+  steps(16);
+  expect_on_plan([&] { steps(3); });
+  EXPECT_LT(overhead(), 1.015);
+}
+
+TEST_F(Planned, GivesAnOutputThatLivesIntoTheNextStepTwoSlots) {
+  load();
+  void* output = nullptr;
+  const auto run = [&](int count) {
+    for (int index = 0; index < count; ++index) {
+      step(16, nullptr, [&] { release(std::exchange(output, use(100 * kMiB))); });
+    }
+  };
+  run(3);
+  allocator->set_warmup(false);
+  run(3);
+  expect_on_plan([&] { run(6); });
+  ASSERT_EQ(allocator->plans().size(), 1U);
+  const std::vector<PlanSlot> slots = allocator->plans()[0].slots;
+  EXPECT_EQ(std::ranges::count(slots, 100 * kMiB, &PlanSlot::size), 2);
+}
+
+TEST_F(Planned, DivertsOnlyWhatALateFreeIsInTheWayOf) {
+  load();
+  std::deque<void*> garbage;
+  const auto run = [&](int count, std::size_t lag) {
+    for (int index = 0; index < count; ++index) {
+      garbage.push_back(use(7 * kMiB));
+      step();
+      for (; garbage.size() > lag; garbage.pop_front()) release(garbage.front());
+    }
+  };
+  run(3, 0);
+  allocator->set_warmup(false);
+  run(2, 0);
+  const Cost late = cost_of([&] {
+    run(1, 1);
+    run(1, 0);
+  });
+  EXPECT_GT(late.off_plan, 0U);
+  EXPECT_LE(late.off_plan, 4U);
+  expect_on_plan([&] { run(3, 0); });
+}
+
+TEST_F(Planned, TracksLiveMemoryWhenShapesNeverRepeat) {
+  load();
+  std::mt19937 random(1);
+  steps(3, 30);
+  allocator->set_warmup(false);
+  const Cost cost = cost_of([&] {
+    for (int index = 0; index < 60; ++index) step(4 + random() % 18);
+  });
+  EXPECT_LT(overhead(), 1.015);
+  EXPECT_LT(cost.device_calls, device->calls() / 2);
+  EXPECT_EQ(stats().phase, Phase::steady);
+  EXPECT_THAT(stats().no_plan_reason, HasSubstr("repeated"));
+}
+
+TEST_F(Planned, GivesEachStreamAPlanOfItsOwn) {
+  load();
+  Stream side = device->create_stream();
+  allocator->declare_permanent_stream(side);
+  const auto run = [&](int count) {
+    for (int index = 0; index < count; ++index) step(16, nullptr, [&] { step(2, side); });
+  };
+  run(3);
+  allocator->set_warmup(false);
+  run(2);
+  expect_on_plan([&] { run(5); });
+  EXPECT_EQ(allocator->plans().size(), 2U);
+}
+
+TEST_F(Planned, StopsTakingPagesBackAndForthBetweenStreams) {
+  settle();
+  Stream side = device->create_stream();
+  allocator->declare_permanent_stream(side);
+  std::size_t size = 100 * kMiB;
+  const auto run = [&](int count) {
+    for (int index = 0; index < count; ++index) {
+      release(use(size -= 512, side));
+      step();
+    }
+  };
+  run(4);
+  EXPECT_EQ(cost_of([&] { run(10); }).device_calls, 0U);
+}
+
+TEST_F(Planned, KeepsItsPlanWhenTheCacheIsEmptied) {
+  settle();
+  allocator->empty_cache();
+  EXPECT_LT(stats().reserved, stats().allocated + 8 * kMiB);
+  EXPECT_EQ(cost_of([&] { step(); }).off_plan, 0U);
+  expect_on_plan([&] { steps(3); });
+  EXPECT_EQ(stats().plans_made, 1U);
+}
+
+TEST_F(Planned, RunsOnADeviceThatBarelyHoldsTheLiveBlocks) {
+  settle();
+  load(stats().max_allocated + 64 * kMiB);
+  steps(3);
+  allocator->set_warmup(false);
+  steps(10);
+  EXPECT_EQ(stats().out_of_memory_errors, 0U);
+}
+
+TEST_F(Planned, GrowsRatherThanWaitForAStuckStream) {
+  load();
+  device->set_blocked(nullptr, true);
+  steps(3);
+  EXPECT_EQ(stats().pages_moved, 0U);
+  EXPECT_EQ(stats().waits, 1U);
+}
+
+TEST_F(Planned, NeverUnmapsWithPageMovesOff) {
+  options.page_moves = false;
+  settle();
+  steps(6);
+  EXPECT_EQ(refusal_of(80 * kGiB - 64 * kMiB), Cause::device);
+  EXPECT_EQ(device->calls(Call::unmap_pages), 0U);
+  expect_on_plan([&] { steps(3); });
+}
+
+TEST_F(Planned, FallsBackAndSaysSoWithoutVirtualMemory) {
+  config.page_size = 0;
+  testing::internal::CaptureStderr();
+  settle();
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("auto_growth"));
+  EXPECT_EQ(stats().strategy, Strategy::auto_growth);
+  EXPECT_THAT(stats().no_plan_reason, HasSubstr("virtual memory"));
+}
+
+TEST_F(Planned, OpensPagesToAPeerWhetherMappedBeforeOrAfter) {
+  settle();
+  void* before = use(64 * kMiB);
+  allocator->enable_peer_access(1);
+  void* after = use(8 * kGiB);
+  EXPECT_TRUE(device->is_open_to_peer(before, 64 * kMiB, 1));
+  EXPECT_TRUE(device->is_open_to_peer(after, 8 * kGiB, 1));
+}
+
+}  // namespace
+}  // namespace warmalloc::safety
