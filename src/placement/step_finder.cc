@@ -71,11 +71,11 @@ Step learn_lifetimes(const History& history, std::size_t period, std::size_t cov
 }
 
 // Micro-batches have the same sizes, but the first one's gradients live on. Only the whole step has regular lifetimes.
-Step most_regular_multiple(const History& history, std::size_t period, std::size_t coverage) {
+Step most_regular_multiple(const History& history, std::size_t period, std::size_t coverage, std::size_t tolerance) {
   constexpr std::size_t kMaxMultiple = 64;
-  Step base = learn_lifetimes(history, period, coverage, period / 2);
+  Step base = learn_lifetimes(history, period, coverage, tolerance);
   for (std::size_t times = 2; base.irregular() > 0 && times <= std::min(kMaxMultiple, coverage / period / 2); ++times) {
-    Step step = learn_lifetimes(history, times * period, coverage, period / 2);
+    Step step = learn_lifetimes(history, times * period, coverage, tolerance);
     if (step.irregular() == 0 && step.longest_lifetime() <= step.period) return step;
   }
   return base;
@@ -108,8 +108,13 @@ std::optional<Step> find_step(const History& history, double min_repeats, std::s
   });
   for (auto candidate = candidates.begin(); candidate != first_untried; ++candidate) {
     if (!comes_full_circle(history, candidate->period)) continue;
-    Step step = most_regular_multiple(history, candidate->period, candidate->coverage);
+    // Lifetimes that differ by whole steps are irregular, however many steps the candidate spans.
+    std::size_t shortest = 1;
+    while (shortest + matches[shortest] < candidate->coverage) ++shortest;
+    Step step = most_regular_multiple(history, candidate->period, candidate->coverage, shortest / 2);
     if (4 * step.irregular() >= step.period) continue;
+    // Blocks that outlive several steps have been seen to die too seldom to be trusted.
+    if (step.period > shortest && step.longest_lifetime() > step.period) continue;
     const std::size_t recent_peak = live_range(history, 2 * step.coverage).end;
     step.reaches_peak = live_range(history, step.period).end >= recent_peak - recent_peak / 8;
     return step;
