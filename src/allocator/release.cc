@@ -153,6 +153,7 @@ void Core::reserve(std::size_t bytes) {
 void Core::set_limit(std::size_t bytes) {
   const std::lock_guard guard(lock_);
   ledger_.set_limit(bytes);
+  restore_reserve();  // The limit before may have kept it short.
 }
 
 // The memory is about to go, live blocks included, so every stream that may still use any of it is waited for.

@@ -85,6 +85,8 @@ Ledger::Ledger(Device& device, const Options& options, const Log& log)
 Ledger::~Ledger() {
   for (const Page& page : spare_pages_) tear_down([&] { return device_.destroy_page(page.handle); });
   for (const Piece& piece : pieces_) tear_down([&] { return device_.free(piece.address); });
+  for (const Piece& range : stray_addresses_)
+    tear_down([&] { return device_.free_addresses(range.address, range.size); });
 }
 
 DeviceStatus Ledger::observe(DeviceStatus status) noexcept {
@@ -162,15 +164,24 @@ Refusal Ledger::allocate_chunk(std::size_t bytes, Address& address) {
   return {};
 }
 
+void Ledger::free_addresses(Address address, std::size_t bytes) noexcept {
+  if (device_gone_ || count(device_.free_addresses(address, bytes)).ok()) return;
+  try {
+    stray_addresses_.push_back({address, bytes});
+  } catch (const std::bad_alloc&) {
+    log_.write(LogLevel::warning, "device %d: %d bytes of addresses stay reserved", info_.ordinal, bytes);
+  }
+}
+
 void Ledger::refund(std::size_t bytes) noexcept {
   reserved_.subtract(bytes);
   releases_ += bytes;
 }
 
-std::size_t Ledger::creatable_pages(std::size_t wanted) {
+std::size_t Ledger::creatable_pages(std::size_t wanted, bool on_host_too) {
   if (wanted == 0) return 0;
   const std::size_t on_device = round_down(device_room().bytes, info_.page_size);
-  return std::min(wanted, (on_device + host_room(on_device)) / info_.page_size);
+  return std::min(wanted, (on_device + (on_host_too ? host_room(on_device) : 0)) / info_.page_size);
 }
 
 // Returns false if there is no memory left at that location.

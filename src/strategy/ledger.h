@@ -72,13 +72,15 @@ class Ledger {
   MemoryInfo memory_info();
 
   Refusal allocate_chunk(std::size_t bytes, Address& address);
+  // If the driver refuses, it is asked again at teardown.
+  void free_addresses(Address address, std::size_t bytes) noexcept;
   // For memory that is taken or returned by calls made elsewhere.
   void charge(std::size_t bytes) noexcept { reserved_.add(bytes); }
   void refund(std::size_t bytes) noexcept;
 
   std::size_t spare_pages() const { return spare_pages_.size(); }
   // How many of `wanted` new pages can probably be had.
-  std::size_t creatable_pages(std::size_t wanted);
+  std::size_t creatable_pages(std::size_t wanted, bool on_host_too = true);
   // Creates pages until `count` are spare.
   Refusal stock_pages(std::size_t count);
   Page take_page() noexcept;
@@ -139,6 +141,7 @@ class Ledger {
   std::uint64_t releases_ = 0;
   std::uint64_t driver_calls_ = 0;
 
+  std::vector<Piece> stray_addresses_;
   // Both have capacity for all that exist, so that taking one back cannot throw.
   std::vector<Page> spare_pages_;
   std::vector<Piece> pieces_;

@@ -11,7 +11,8 @@ std::optional<Growth> PageSupply::provide(const PagedHeap& heap, const Window& w
   if (lacking > 0 && leeway.may_release && context_.options.page_moves) {
     const Meter& live = context_.allocated;
     const std::size_t budget = budget_.bytes(std::max(live.high_water(), live.current() + window.range.size()));
-    const std::size_t creatable = ledger.creatable_pages(lacking);
+    // Slack is for speed, so a job that fits the device must not overflow for its sake.
+    const std::size_t creatable = ledger.creatable_pages(lacking, ledger.on_host().current() > 0);
     const std::size_t affordable = std::min(creatable, excess(budget, ledger.held()) / ledger.info().page_size);
     for (const Urge level : {Urge::surplus, Urge::borrow, Urge::desperate}) {
       const std::size_t count = lacking - (level <= urge ? affordable : creatable);

@@ -338,8 +338,7 @@ PagedHeap::~PagedHeap() {
         unmapped = false;
       }
     }
-    const Range addresses = range;
-    if (unmapped) ledger.tear_down([&] { return device.free_addresses(addresses.begin, addresses.size()); });
+    if (unmapped) ledger.free_addresses(range.begin, range.size());
   }
 }
 
