@@ -87,10 +87,11 @@ void Model::check_refusal(const OutOfMemory& error, std::size_t bytes) {
   require(details.cause != OutOfMemory::Cause::limit || limit() != 0, "blamed a limit, but none is set");
   require(details.cause != OutOfMemory::Cause::headroom || setup_.options.headroom != 0, "blamed a headroom of 0");
 
-  const bool moves_pages = last_.strategy == Strategy::planned && setup_.options.page_moves;
+  // `planned` has to use every idle page if it may move them, and none if not. The others have to when nothing is live.
+  const bool is_planned = last_.strategy == Strategy::planned;
   const bool pool_is_held =
       std::ranges::any_of(live_, [](const auto& entry) { return entry.second.pool != PoolId::none; });
-  if (!pools_.empty() || pool_is_held || !(moves_pages || live_.empty())) return;
+  if (!pools_.empty() || pool_is_held || !(is_planned ? setup_.options.page_moves : live_.empty())) return;
 
   const std::size_t unit = last_.strategy == Strategy::cuda_malloc_async
                                ? setup_.device.pool_granularity
@@ -143,8 +144,10 @@ void Model::check_against_device(const Stats& stats) {
   require(stats.on_host == 0 || setup_.options.memory_scaling > 1, "host memory is used unasked");
   require(stats.pages_moved == 0 || setup_.options.page_moves, "pages moved though that is turned off");
 
-  const bool claimable = limit() == 0 || expected_.reserve <= limit();
-  require(stats.reserved >= expected_.reserve || !claimable || device_->injected_failures() > 0,
+  // Under a lower limit the reserve may shrink, and a neighbour may then keep it from growing back.
+  const bool over_limit = limit() != 0 && expected_.reserve > limit();
+  reserve_is_short_ = stats.reserved < expected_.reserve && (over_limit || (reserve_is_short_ && neighbour_seen_));
+  require(stats.reserved >= expected_.reserve || reserve_is_short_ || device_->injected_failures() > 0,
           "reserved fell to %d, below the reserve of %d", stats.reserved, expected_.reserve);
 }
 

@@ -11,10 +11,10 @@ Model::Model(const Setup& setup, Coverage& coverage, std::FILE* log) : setup_(se
   Observer& observer = *this;
   device_ = std::make_shared<WatchedDevice>(setup.device, observer);
   for (std::size_t stream = 1; stream < kStreams; ++stream) streams_[stream] = device_->create_stream();
-  const Operation operation(*this, "start %s: capacity %d, limit %d, headroom %d, reserve %d, page %d, lagging %d",
-                            to_string(setup.options.strategy), setup.device.capacity, setup.options.memory_limit,
-                            setup.options.headroom, setup.options.initial_reserve, setup.device.page_size,
-                            setup.device.lagging);
+  const Operation operation(
+      *this, "start %s: capacity %d, limit %d, headroom %d, reserve %d, page %d, lagging %d, page moves %d",
+      to_string(setup.options.strategy), setup.device.capacity, setup.options.memory_limit, setup.options.headroom,
+      setup.options.initial_reserve, setup.device.page_size, setup.device.lagging, setup.options.page_moves);
   allocator_ = std::make_unique<Allocator>(device_, setup.options);
   expected_.reserve = setup.options.initial_reserve;
   ++coverage_.programs;
@@ -285,6 +285,7 @@ void Model::enable_peer() {
 void Model::set_neighbour_bytes(std::size_t bytes) {
   const Operation operation(*this, "the neighbour wants %d", bytes);
   if (device_->set_neighbour_bytes(bytes)) neighbour_bytes_ = bytes;
+  neighbour_seen_ = neighbour_seen_ || neighbour_bytes_ > 0;
 }
 
 void Model::inject(const SimulatedDevice::Failure& failure) {

@@ -136,7 +136,9 @@ class Model final : WatchedDevice::Observer {
 
   template <class... Arguments>
   void require(bool promise, const absl::FormatSpec<Arguments...>& format, const Arguments&... arguments) {
-    if (!promise && failure_.empty()) failure_ = absl::StrFormat(format, arguments...);
+    if (promise || !failure_.empty()) return;
+    failure_ = absl::StrFormat(format, arguments...);
+    if (log_ != nullptr) absl::FPrintF(log_, "BROKEN: %s\n", failure_);
   }
   void require_equal(const char* name, std::uint64_t reported, std::uint64_t expected) {
     require(reported == expected, "%s is %d, not %d", name, reported, expected);
@@ -179,6 +181,8 @@ class Model final : WatchedDevice::Observer {
   Stats last_;  // As reported after the operation before.
   std::size_t own_limit_ = 0;
   std::size_t neighbour_bytes_ = 0;
+  bool neighbour_seen_ = false;
+  bool reserve_is_short_ = false;
   bool peer_enabled_ = false;
 
   std::function<void()> other_thread_;

@@ -47,7 +47,8 @@ class Program {
     step_ = choose_step(choices_);
     for (std::size_t episodes = choices_.between(4, 40); episodes > 0 && running(); --episodes) {
       run_episode();
-      model_.check_listing();
+      // Not always: a listing takes `planned` off its fast path.
+      if (choices_.one_in(2)) model_.check_listing();
     }
     model_.clear_failures();
     if (model_.failure().empty()) model_.close(!choices_.one_in(4));

@@ -19,9 +19,9 @@ class Job {
   explicit Job(Model& model) : model_(model) {}
 
   void run() {
+    freeze();
     grow_and_move_pages();
     share_between_streams();
-    freeze();
     capture();
     trim();
   }
@@ -54,7 +54,7 @@ class Job {
   }
 
   void freeze() {
-    for (int round = 0; round < 40; ++round) {
+    for (int round = 0; round < 26; ++round) {
       if (round == 2) model_.set_warmup(false);
       const Address first = model_.allocate(3 * kMiB, 0);
       const Address second = model_.allocate(2 * kMiB, 0);
@@ -66,6 +66,7 @@ class Job {
   }
 
   void capture() {
+    model_.empty_cache(40 * kMiB);
     model_.begin_capture(model::StreamSet().set(3), false);
     free(model_.allocate(2 * kMiB, 3));
     model_.end_capture();

@@ -95,5 +95,23 @@ TEST_P(FoundFaults, TeardownLeavesMemoryAloneIfItCannotWaitForTheWorkOnIt) {
   }
 }
 
+TEST_P(FoundFaults, AReserveThatALimitCutShortReturnsWhenTheLimitIsLifted) {
+  start();
+  allocator->reserve(256 * kMiB);
+  allocator->set_limit(128 * kMiB);
+  release(allocator->try_allocate(96 * kMiB));
+  allocator->set_limit(0);
+  EXPECT_GE(held(), 256 * kMiB);
+}
+
+TEST_F(Rig, AddressesThatTheDriverWouldNotTakeBackAreOfferedAgainAtTeardown) {
+  start();
+  release(use(4 * kMiB, device->create_stream()));
+  device->inject({.call = Call::free_addresses, .times = SimulatedDevice::Failure::kSticky});
+  allocator->empty_cache();
+  EXPECT_GT(device->injected_failures(), 0U);
+  device->clear_failures();
+}
+
 }  // namespace
 }  // namespace warmalloc::safety
