@@ -18,9 +18,12 @@ bool is_vacant(const Block* block) { return is_free(block) || is_hole(block); }
 // Serving
 
 Block* PagedHeap::take_highest(std::size_t size) {
-  Block* highest = free_.best_fit(size);
-  if (highest == nullptr) return nullptr;
-  for (Block* block = free_.after(highest); block != nullptr; block = free_.after(block)) {
+  // The index is by size, so this is a search. Among very many free blocks, a high one will do.
+  constexpr int kMostToVisit = 128;
+  Block* highest = free_.largest();
+  if (highest == nullptr || highest->size < size) return nullptr;
+  Block* block = free_.best_fit(size);
+  for (int visited = 0; block != nullptr && visited < kMostToVisit; block = free_.after(block), ++visited) {
     if (block->address > highest->address) highest = block;
   }
   return carve(highest, {highest->end() - size, highest->end()});

@@ -81,8 +81,12 @@ Planner::Outcome Planner::freeze() {
   const std::size_t recent = std::min<std::size_t>(history_.size(), history_.end() - unplanned_since_);
   const std::optional<Step> step = find_step(history_, 1.5, std::max<std::size_t>(2, recent / 5));
   next_review_ = std::min(next_review_, history_.end() + std::max(kMinCoverage, history_.size() / 4));
-  if (!step || !step->reaches_peak || (plan_ != nullptr && step->period <= plan_->period() && trouble_ < 1))
-    return Outcome::unchanged;
+  if (!step || !step->reaches_peak) return Outcome::unchanged;
+  // A plan that has held through the whole of this step needs no replacing.
+  const bool has_held =
+      plan_ != nullptr && trouble_ < 1 &&
+      (step->period <= plan_->period() || (trouble_ == 0 && history_.end() - installed_at_ >= 2 * step->period));
+  if (has_held) return Outcome::unchanged;
   return adopt(*step);
 }
 
