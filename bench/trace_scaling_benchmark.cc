@@ -81,6 +81,7 @@ void ten_times_the_events(benchmark::State& state, Strategy strategy) {
 }  // namespace
 }  // namespace warmalloc::bench
 
+// NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks): the registry owns the benchmarks.
 int main(int argc, char** argv) {
   using warmalloc::bench::add;
   for (const warmalloc::Strategy strategy : warmalloc::bench::kStrategies) {
@@ -88,3 +89,4 @@ int main(int argc, char** argv) {
   }
   return warmalloc::bench::run_benchmarks(argc, argv);
 }
+// NOLINTEND(clang-analyzer-cplusplus.NewDeleteLeaks)
