@@ -237,6 +237,7 @@ Options options_for(const Check& check, Strategy strategy) {
   if (check.needs == Check::Needs::host_pages) {
     options.memory_limit = kSmallQuota;
     options.memory_scaling = 2;
+    options.log_level = LogLevel::error;  // The warning about spilling would only alarm.
   }
   return options;
 }
