@@ -25,7 +25,7 @@ void require(bool condition, const char* message) {
   if (!condition) throw Error(ErrorCode::invalid_argument, std::string("SimulatedDevice: ") + message);
 }
 
-const SimulatedDevice::Config& validated(const SimulatedDevice::Config& config) {
+SimulatedDevice::Config validated(const SimulatedDevice::Config& config) {
   constexpr std::size_t kMaxBytes = SimulatedDevice::Config{}.address_space;
   constexpr std::size_t kMinStep = 512;
   require(config.ordinal >= 0 && config.ordinal <= kMaxOrdinal, "ordinal must be from 0 to 1023");
