@@ -9,7 +9,9 @@
 #include <cstdint>
 #include <string>
 #include <type_traits>
+#include <utility>
 
+#include "gil.h"
 #include "warmalloc/warmalloc.h"
 
 namespace warmalloc::python {
@@ -20,7 +22,7 @@ namespace py = pybind11;
 struct Unsigned {
   std::size_t value = 0;
 
-  void* pointer() const { return reinterpret_cast<void*>(value); }  // NOLINT(performance-no-int-to-ptr)
+  void* pointer() const { return reinterpret_cast<void*>(value); }
 };
 
 inline std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
@@ -37,48 +39,51 @@ inline std::size_t to_size(py::handle source) {
   return value;
 }
 
-inline py::object record_class(const char* name) { return py::module_::import("warmalloc._records").attr(name); }
+template <typename... Fields>
+py::object make_record(const char* name, Fields... fields) {
+  return call(py::module_::import("warmalloc._records").attr(name), py::tuple(), py::dict(std::move(fields)...));
+}
 
 #define WARMALLOC_FIELD(name) py::arg(#name) = from.name  // NOLINT(bugprone-macro-parentheses)
 
 inline py::object to_python(const Stats& from) {
-  return record_class("Stats")(
-      py::arg("strategy") = to_string(from.strategy), py::arg("phase") = to_string(from.phase),
-      WARMALLOC_FIELD(requested), WARMALLOC_FIELD(allocated), WARMALLOC_FIELD(pending), WARMALLOC_FIELD(reserved),
-      WARMALLOC_FIELD(on_host), WARMALLOC_FIELD(max_requested), WARMALLOC_FIELD(max_allocated),
-      WARMALLOC_FIELD(max_reserved), WARMALLOC_FIELD(max_on_host), WARMALLOC_FIELD(max_allocated_in_warmup),
-      WARMALLOC_FIELD(max_allocated_after_warmup), WARMALLOC_FIELD(max_reserved_in_warmup),
-      WARMALLOC_FIELD(max_reserved_after_warmup), WARMALLOC_FIELD(limit), WARMALLOC_FIELD(reserve),
-      WARMALLOC_FIELD(address_space), WARMALLOC_FIELD(allocations), WARMALLOC_FIELD(frees),
-      WARMALLOC_FIELD(driver_calls), WARMALLOC_FIELD(waits), WARMALLOC_FIELD(out_of_memory_errors),
-      WARMALLOC_FIELD(large_requests), WARMALLOC_FIELD(planned_requests), WARMALLOC_FIELD(plan_share),
-      WARMALLOC_FIELD(pages_moved), WARMALLOC_FIELD(plans_made), WARMALLOC_FIELD(no_plan_reason));
+  return make_record("Stats", py::arg("strategy") = to_string(from.strategy), py::arg("phase") = to_string(from.phase),
+                     WARMALLOC_FIELD(requested), WARMALLOC_FIELD(allocated), WARMALLOC_FIELD(pending),
+                     WARMALLOC_FIELD(reserved), WARMALLOC_FIELD(on_host), WARMALLOC_FIELD(max_requested),
+                     WARMALLOC_FIELD(max_allocated), WARMALLOC_FIELD(max_reserved), WARMALLOC_FIELD(max_on_host),
+                     WARMALLOC_FIELD(max_allocated_in_warmup), WARMALLOC_FIELD(max_allocated_after_warmup),
+                     WARMALLOC_FIELD(max_reserved_in_warmup), WARMALLOC_FIELD(max_reserved_after_warmup),
+                     WARMALLOC_FIELD(limit), WARMALLOC_FIELD(reserve), WARMALLOC_FIELD(address_space),
+                     WARMALLOC_FIELD(allocations), WARMALLOC_FIELD(frees), WARMALLOC_FIELD(driver_calls),
+                     WARMALLOC_FIELD(waits), WARMALLOC_FIELD(out_of_memory_errors), WARMALLOC_FIELD(large_requests),
+                     WARMALLOC_FIELD(planned_requests), WARMALLOC_FIELD(plan_share), WARMALLOC_FIELD(pages_moved),
+                     WARMALLOC_FIELD(plans_made), WARMALLOC_FIELD(no_plan_reason));
 }
 
 inline py::object to_python(const MemoryInfo& from) {
-  return record_class("MemoryInfo")(WARMALLOC_FIELD(total), WARMALLOC_FIELD(used), WARMALLOC_FIELD(free),
-                                    WARMALLOC_FIELD(outside), WARMALLOC_FIELD(device_total));
+  return make_record("MemoryInfo", WARMALLOC_FIELD(total), WARMALLOC_FIELD(used), WARMALLOC_FIELD(free),
+                     WARMALLOC_FIELD(outside), WARMALLOC_FIELD(device_total));
 }
 
 inline py::object to_python(const OptionValue& from) {
-  return record_class("OptionValue")(WARMALLOC_FIELD(member), WARMALLOC_FIELD(flag), WARMALLOC_FIELD(value),
-                                     WARMALLOC_FIELD(source), WARMALLOC_FIELD(accepts), WARMALLOC_FIELD(description));
+  return make_record("OptionValue", WARMALLOC_FIELD(member), WARMALLOC_FIELD(flag), WARMALLOC_FIELD(value),
+                     WARMALLOC_FIELD(source), WARMALLOC_FIELD(accepts), WARMALLOC_FIELD(description));
 }
 
 inline py::object to_python(const BlockInfo& from) {
   const char* state = "free";
   if (from.state == BlockState::allocated) state = "allocated";
   if (from.state == BlockState::pending) state = "pending";
-  return record_class("BlockInfo")(WARMALLOC_FIELD(address), WARMALLOC_FIELD(size), WARMALLOC_FIELD(requested),
-                                   py::arg("state") = state);
+  return make_record("BlockInfo", WARMALLOC_FIELD(address), WARMALLOC_FIELD(size), WARMALLOC_FIELD(requested),
+                     py::arg("state") = state);
 }
 
 inline py::object to_python(const ChunkInfo& from) {
   py::list blocks;
   for (const BlockInfo& block : from.blocks) blocks.append(to_python(block));
-  return record_class("ChunkInfo")(
-      WARMALLOC_FIELD(address), WARMALLOC_FIELD(size), py::arg("stream") = address_of(from.stream),
-      py::arg("pool") = static_cast<std::uint64_t>(from.pool), py::arg("blocks") = py::tuple(blocks));
+  return make_record("ChunkInfo", WARMALLOC_FIELD(address), WARMALLOC_FIELD(size),
+                     py::arg("stream") = address_of(from.stream),
+                     py::arg("pool") = static_cast<std::uint64_t>(from.pool), py::arg("blocks") = py::tuple(blocks));
 }
 
 inline py::object error_class(const char* name) { return py::module_::import("warmalloc._errors").attr(name); }

@@ -35,11 +35,11 @@ void translate_exception(std::exception_ptr thrown) {  // NOLINT(performance-unn
 // The request may come from C or from a framework, on any thread, so no Python exception may leave this function.
 bool call_back(py::handle allocator, const OutOfMemory& shortage) {
   if (Py_IsInitialized() == 0) return false;
-  const py::gil_scoped_acquire gil;
+  const HeldGil gil;
   const py::error_scope pending_error;
   try {
     const py::object callback = py::getattr(allocator, kCallbackAttribute, py::none());
-    return !callback.is_none() && py::bool_(callback(to_python(shortage)));
+    return !callback.is_none() && py::bool_(call(callback, py::make_tuple(to_python(shortage))));
   } catch (py::error_already_set& error) {
     if (error.matches(PyExc_KeyboardInterrupt)) {
       PyErr_SetInterrupt();

@@ -2,7 +2,7 @@
 
 import argparse
 import importlib
-import importlib.util
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -26,8 +26,6 @@ def _make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show the version and exit")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
     for name in _COMMANDS:
-        if importlib.util.find_spec(f"warmalloc.commands.{name}") is None:
-            continue
         command = importlib.import_module(f"warmalloc.commands.{name}")
         subparser = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
         command.add_arguments(subparser)
@@ -44,4 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    except BrokenPipeError:  # As in `warmalloc env | head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     return status

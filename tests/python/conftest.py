@@ -1,6 +1,7 @@
 """The process-wide allocators read their flags once, so most tests here start a process of their own."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -29,6 +30,11 @@ def set_neighbour(size, device=0):
 """
 
 
+def hear_ctrl_c():
+    """A shell starts background jobs with SIGINT ignored, and their children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Python:
     """Starts interpreters in a scratch folder. Keyword arguments become environment variables."""
 
@@ -45,7 +51,7 @@ class Python:
         environment = self.environment | {name: str(value) for name, value in variables.items()}
         command = [*self.command, *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(command, env=environment, cwd=self.folder, text=True, **pipes)
+        return subprocess.Popen(command, env=environment, cwd=self.folder, text=True, preexec_fn=hear_ctrl_c, **pipes)
 
     def run(self, *arguments, status=0, **variables):
         return self.finish(self.start(*arguments, **variables), status)

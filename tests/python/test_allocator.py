@@ -214,6 +214,7 @@ def test_runs_on_the_cuda_device(standin):
 def test_exit_is_clean_while_daemon_threads_allocate(simulator):
     code = """
         import threading
+        c = ctypes.CDLL(str(warmalloc.library_dir() / "libwarmalloc.so"))
         allocator, started = warmalloc.allocator(), threading.Barrier(5)
         allocator.allocate(60 * GiB)
         allocator.set_out_of_memory_callback(lambda _: False)
@@ -221,7 +222,9 @@ def test_exit_is_clean_while_daemon_threads_allocate(simulator):
             started.wait()
             while True:
                 allocator.deallocate(allocator.allocate(MiB))
+                allocator.stats()
                 raised(MemoryError, allocator.allocate, 40 * GiB)
+                c.warmalloc_malloc(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(40 * GiB), 0, None)
         for _ in range(4):
             threading.Thread(target=churn, daemon=True).start()
         started.wait()
