@@ -126,7 +126,9 @@ Ledger::Room Ledger::device_room() {
     if (options_.headroom != 0 || device_gone_) require(status, "tell how much memory is free");
     free = excess(info_.total_memory, reserved_.current());
   }
-  const std::size_t beside_headroom = excess(free, options_.headroom);
+  // A reserve that is let go only to be taken in another shape is ours again, even if others have used the headroom.
+  const std::size_t own = std::min(free, excess(claimed_, reserved_.current()));
+  const std::size_t beside_headroom = std::max(own, excess(free, options_.headroom));
   if (room_under_limit() <= beside_headroom) return {room_under_limit(), Cause::limit};
   return {beside_headroom, options_.headroom != 0 ? Cause::headroom : Cause::device};
 }
@@ -232,6 +234,7 @@ void Ledger::return_page(Page page) noexcept {
 
 void Ledger::set_floor(std::size_t bytes, bool as_pages) {
   floor_ = bytes;
+  claimed_ = std::min(claimed_, bytes);
   floor_as_pages_ = as_pages;
 }
 
@@ -248,8 +251,9 @@ Refusal Ledger::add_piece(std::size_t bytes) {
 Refusal Ledger::top_up() {
   const std::size_t unit = floor_as_pages_ ? info_.page_size : kMinAlignment;
   const auto missing = [&] { return round_up(excess(floor_, reserved_.current()), unit); };
-  if (missing() == 0) return {};
-  if (const Room room = device_room(); missing() > room.bytes) return room.bound_by;
+  if (missing() > 0) {
+    if (const Room room = device_room(); missing() > room.bytes) return room.bound_by;
+  }
   while (missing() > 0) {
     if (floor_as_pages_) {
       if (!create_page(Device::PageLocation::device)) return Cause::device;
@@ -257,6 +261,7 @@ Refusal Ledger::top_up() {
       return refusal;
     }
   }
+  claimed_ = round_up(floor_, unit);
   return {};
 }
 

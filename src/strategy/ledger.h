@@ -135,6 +135,7 @@ class Ledger {
   Meter on_host_;
   std::size_t extra_limit_ = 0;
   std::size_t floor_ = 0;
+  std::size_t claimed_ = 0;  // How much of the floor has been held at some time.
   bool floor_as_pages_ = false;
   bool device_gone_ = false;
   bool warned_of_host_ = false;

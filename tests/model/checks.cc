@@ -56,7 +56,9 @@ void Model::on_release(Address address, std::size_t bytes) {
 void Model::on_growth() {
   const std::size_t held = device_->usage().bytes;
   expected_.max_reserved = std::max(expected_.max_reserved, held);
-  require(has_room_for(held), "grew to %d, past the limit of %d or into the headroom", held, limit());
+  const bool within_reserve =
+      held < expected_.reserve + std::max(setup_.device.page_size, kMiB) && (limit() == 0 || held <= limit());
+  require(has_room_for(held) || within_reserve, "grew to %d, past the limit of %d or into the headroom", held, limit());
 }
 
 void Model::check_new_block(Address address, const Block& block) {

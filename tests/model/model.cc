@@ -260,8 +260,8 @@ void Model::reserve(std::size_t bytes) {
 
 void Model::set_limit(std::size_t bytes) {
   const Operation operation(*this, "limit %d", bytes);
-  allocator_->set_limit(bytes);
   own_limit_ = bytes;
+  allocator_->set_limit(bytes);
 }
 
 void Model::reset_peak_stats() {

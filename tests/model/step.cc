@@ -53,7 +53,7 @@ Step choose_step(Choices& choices) {
   const bool several_streams = choices.one_in(4);
   const bool records_streams = choices.one_in(4);
 
-  Step step(choices.between(2, choices.among<std::size_t>({12, 40, 100})));
+  Step step(choices.between(2, choices.among<std::size_t>({12, 12, 40, 40, 100, 100, 400})));
   for (std::size_t index = 0; index < step.size(); ++index) {
     Request& request = step[index];
     request.bytes = choices.one_in(4) ? choose_size(choices) : shapes[choices.below(shapes.size())];

@@ -104,6 +104,16 @@ TEST_P(FoundFaults, AReserveThatALimitCutShortReturnsWhenTheLimitIsLifted) {
   EXPECT_GE(held(), 256 * kMiB);
 }
 
+TEST_P(FoundFaults, AReserveStaysUsableWhenOthersHaveTakenTheHeadroom) {
+  options.headroom = 128 * kMiB;
+  options.initial_reserve = 256 * kMiB;
+  start(kGiB);
+  ASSERT_TRUE(device->set_neighbour_bytes(kGiB - 256 * kMiB));
+  release(use(192 * kMiB));
+  release(use(256 * kMiB));
+  EXPECT_EQ(held(), 256 * kMiB);
+}
+
 TEST_F(Rig, AddressesThatTheDriverWouldNotTakeBackAreOfferedAgainAtTeardown) {
   start();
   release(use(4 * kMiB, device->create_stream()));
