@@ -42,7 +42,6 @@ inline std::unique_ptr<Allocator> make_allocator(Strategy strategy) {
 
 template <class Function, class... Arguments>
 auto* add(const std::string& name, Strategy strategy, Function function, const Arguments&... arguments) {
-  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the registry owns the benchmark.
   return benchmark::RegisterBenchmark((name + "/" + to_string(strategy)).c_str(), function, strategy, arguments...);
 }
 

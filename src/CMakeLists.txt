@@ -7,6 +7,12 @@ target_compile_options(warmalloc_objects PRIVATE -fno-semantic-interposition)
 target_link_libraries(warmalloc_objects PUBLIC absl::flat_hash_map absl::inlined_vector absl::str_format absl::strings
                                                Threads::Threads)
 
+# Parsing these is much of what sanitizer builds cost. Other builds go without, for the sake of ccache and clang-tidy.
+if(WARMALLOC_SANITIZERS)
+  target_precompile_headers(warmalloc_objects PRIVATE <algorithm> <chrono> <functional> <map> <memory> <mutex>
+                            <absl/container/flat_hash_map.h> <absl/strings/str_format.h>)
+endif()
+
 foreach(layer support options placement device strategy allocator process trace)
   add_subdirectory(${layer})
 endforeach()

@@ -1,6 +1,14 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+# As in src/, only sanitizer builds precompile headers.
+if(WARMALLOC_SANITIZERS)
+  file(CONFIGURE OUTPUT headers.cc CONTENT "int main() {}\n")
+  add_executable(warmalloc_test_headers ${CMAKE_CURRENT_BINARY_DIR}/headers.cc)
+  target_link_libraries(warmalloc_test_headers PRIVATE GTest::gmock)
+  target_precompile_headers(warmalloc_test_headers PRIVATE <gmock/gmock.h> <gtest/gtest.h> <random> <thread>)
+endif()
+
 # warmalloc_add_test(NAME [THREADED] SOURCE...) makes one GoogleTest program, which can also include from src/ and
 # tests/. THREADED marks those that start threads: the target threaded_tests and the label "threaded" select them.
 add_custom_target(threaded_tests)
@@ -9,15 +17,18 @@ function(warmalloc_add_test name)
   add_executable(${name} ${test_UNPARSED_ARGUMENTS})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name} PRIVATE warmalloc_objects GTest::gmock GTest::gtest_main)
+  if(WARMALLOC_SANITIZERS)
+    target_precompile_headers(${name} REUSE_FROM warmalloc_test_headers)
+  else()
+    # Optimising GoogleTest's macros takes longer than running them.
+    target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-Og>)
+  endif()
   if(test_THREADED)
     add_dependencies(threaded_tests ${name})
     set(properties PROPERTIES LABELS threaded)
   endif()
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 ${properties})
 endfunction()
-
-# Optimising GoogleTest's macros further takes longer than running them.
-add_compile_options($<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite ${suites})
