@@ -50,6 +50,9 @@ class WARMALLOC_API Allocator {
   // Says that `stream` uses the block too, so that its reuse also waits for that stream's work up to the free.
   // Null is ignored. Throws Error(invalid_pointer) for anything else that is not a live block.
   void record_stream(void* pointer, Stream stream);
+  // As record_stream, and promises that `stream` is ordered after all use on the block's own stream, as cudaFreeAsync
+  // demands. That one may then be destroyed before the block is freed.
+  void hand_over(void* pointer, Stream stream);
   // Whether `pointer` is the start of a live block.
   bool owns(const void* pointer) const noexcept;
 

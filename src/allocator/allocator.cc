@@ -21,7 +21,8 @@ void* Allocator::try_allocate(std::size_t bytes, Stream stream) noexcept {
 }
 
 bool Allocator::deallocate(void* pointer) noexcept { return core_->deallocate(pointer); }
-void Allocator::record_stream(void* pointer, Stream stream) { core_->record_stream(pointer, stream); }
+void Allocator::record_stream(void* pointer, Stream stream) { core_->record_stream(pointer, stream, false); }
+void Allocator::hand_over(void* pointer, Stream stream) { core_->record_stream(pointer, stream, true); }
 bool Allocator::owns(const void* pointer) const noexcept { return core_->owns(pointer); }
 void Allocator::declare_permanent_stream(Stream stream) { core_->declare_permanent_stream(stream); }
 void Allocator::retire_stream(Stream stream) { core_->retire_stream(stream); }

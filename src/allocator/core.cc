@@ -130,6 +130,7 @@ void Core::release_slow(Block* block) noexcept {
     Arena& arena = *block->arena;
     Timeline& own = timeline_of(arena.clock());
     const bool capture_open = arenas_.capture_open();
+    if (std::exchange(block->handed_over, false)) return shared_.hold(block);  // Its own stream may be gone.
     // A free that is queued on the stream has to wait if it cannot be queued now, or should not be yet.
     // It is then queued on the default stream, which so need not be waited for.
     const bool queued_elsewhere = shared_.is_shared(block) && &own != streams_.default_stream().get();
@@ -165,7 +166,7 @@ bool Core::owns(const void* pointer) noexcept {
   return live_.find(reinterpret_cast<Address>(pointer)) != nullptr;
 }
 
-void Core::record_stream(void* pointer, Stream stream) {
+void Core::record_stream(void* pointer, Stream stream, bool hand_over) {
   if (pointer == nullptr) return;
   const std::lock_guard guard(lock_);
   Block* block = live_.find(reinterpret_cast<Address>(pointer));
@@ -178,6 +179,7 @@ void Core::record_stream(void* pointer, Stream stream) {
   if (ledger_.device_gone()) return;
   const std::shared_ptr<Timeline> timeline = streams_.identify(stream).timeline;
   if (timeline != block->arena->clock()) shared_.add_use(block, timeline);
+  if (hand_over) block->handed_over = timeline != block->arena->clock();
   if (recorder_ != nullptr) recorder_->used(trace_ids_[block], timeline->number);
 }
 

@@ -65,7 +65,7 @@ class Core {
   }
 
   bool deallocate(void* pointer) noexcept;
-  void record_stream(void* pointer, Stream stream);
+  void record_stream(void* pointer, Stream stream, bool hand_over);
   bool owns(const void* pointer) noexcept;
   void declare_permanent_stream(Stream stream);
   void retire_stream(Stream stream);

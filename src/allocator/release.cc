@@ -172,7 +172,7 @@ void Core::drain_streams() noexcept {
     if (timeline->life == Timeline::Life::permanent && allocations_ > 0) fence(*timeline);
   }
   live_.for_each([&](const Block* block) {
-    fence(timeline_of(block->arena->clock()));
+    if (!block->handed_over) fence(timeline_of(block->arena->clock()));
     shared_.for_each_use(block, fence);
   });
   for (const auto& timeline : streams_.all()) {

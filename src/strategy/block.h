@@ -40,7 +40,8 @@ struct Block {
   std::uint64_t serial = 0;  // Of its request, in its arena's history.
   std::uint32_t slot = kNoSlot;
   State state = State::free;
-  bool plain = false;  // Freeing it takes no fence.
+  bool plain = false;        // Freeing it takes no fence.
+  bool handed_over = false;  // Another stream stands in for its own. See Allocator::hand_over.
 
   // Neighbours in the same chunk or address range.
   Block* below = nullptr;

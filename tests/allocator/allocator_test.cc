@@ -105,6 +105,23 @@ TEST_P(AnyStrategy, RefusesACaptureThatItWasNotToldOf) {
   device->end_capture(stream);
 }
 
+TEST_P(AnyStrategy, ABlockThatIsHandedOverOutlivesItsStream) {
+  start();
+  Stream own = device->create_stream();
+  Stream heir = device->create_stream();
+  void* freed = use(64 * kMiB, own);
+  void* kept = use(64 * kMiB, own);
+  device->finish(own);
+  device->destroy_stream(own);
+  device->launch(heir, freed, 64 * kMiB);
+  allocator->hand_over(freed, heir);
+  allocator->hand_over(kept, heir);
+  release(freed);
+  EXPECT_EQ(stats().pending, 64 * kMiB);
+  allocator->empty_cache();
+  EXPECT_EQ(stats().reserved, 64 * kMiB);
+}
+
 TEST_P(AnyStrategy, RejectsMisuseOfPools) {
   start();
   const PoolId pool = allocator->create_pool();

@@ -19,8 +19,7 @@
 
 namespace warmalloc {
 
-// Copies share the allocator. A block may be freed on any stream, but the one that it was allocated on must still be
-// alive then, or have been passed to Allocator::retire_stream.
+// Copies share the allocator. A block may be freed on any stream, even after its own has been destroyed.
 class RmmResource {
  public:
   // Draws on the process-wide allocator of the device that is current now.
@@ -47,7 +46,7 @@ class RmmResource {
   void deallocate(cuda::stream_ref stream, void* pointer, std::size_t /*bytes*/,
                   std::size_t /*alignment*/ = rmm::CUDA_ALLOCATION_ALIGNMENT) noexcept {
     try {
-      allocator_->record_stream(pointer, internal::explicit_stream(stream.get()));
+      allocator_->hand_over(pointer, internal::explicit_stream(stream.get()));
     } catch (const std::exception&) {
       static_cast<void>(cudaStreamSynchronize(stream.get()));  // The only other way to keep that promise.
     }
@@ -66,9 +65,9 @@ class RmmResource {
   }
 
   // All work on the block must have finished.
-  void deallocate_sync(void* pointer, std::size_t /*bytes*/,
-                       std::size_t /*alignment*/ = rmm::CUDA_ALLOCATION_ALIGNMENT) noexcept {
-    allocator_->deallocate(pointer);
+  void deallocate_sync(void* pointer, std::size_t bytes,
+                       std::size_t alignment = rmm::CUDA_ALLOCATION_ALIGNMENT) noexcept {
+    deallocate(cuda::stream_ref(cudaStream_t{}), pointer, bytes, alignment);
   }
 
   bool operator==(const RmmResource& other) const noexcept { return allocator_ == other.allocator_; }
