@@ -66,6 +66,11 @@ def test_contrary_settings_are_refused(monkeypatch, name):
         warmalloc.torch.install()
 
 
+def test_the_simulated_device_is_refused():
+    program = "import warmalloc.torch; warmalloc.torch._settle_options()"
+    assert "Unset FLAGS_warmalloc_device" in python("-c", program, status=1, FLAGS_warmalloc_device="simulated").stderr
+
+
 def test_settings_without_effect_are_named(monkeypatch):
     settings = "expandable_segments:True, pinned_num_register_threads:8,roundup_power2_divisions:[256:1,>:2]"
     monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", settings)

@@ -34,7 +34,7 @@ def install() -> None:
         _check_settings(backend)
         if torch.cuda.is_initialized():
             raise _too_late()
-        _round_as_pytorch_does()
+        _settle_options()
         entry_point = _build.load_plugin(torch, release).warmalloc_torch_install
         entry_point.restype = ctypes.c_bool
         if not entry_point():
@@ -86,8 +86,10 @@ def _check_settings(backend: str) -> None:
         )
 
 
-def _round_as_pytorch_does() -> None:
-    """So that memory_allocated gives the figures that users know."""
-    alignment = next(option for option in warmalloc.effective_options() if option.member == "alignment")
+def _settle_options() -> None:
+    options = {option.member: option for option in warmalloc.effective_options()}
+    if options["device"].value != "cuda":
+        raise UnsupportedError(f"PyTorch's kernels need a real device's addresses. Unset {options['device'].flag}.")
+    alignment = options["alignment"]  # With PyTorch's, memory_allocated gives the figures that users know.
     if alignment.source == "default" and not warmalloc.active_devices():
         warmalloc.set_flags({alignment.flag: _NATIVE_ALIGNMENT})

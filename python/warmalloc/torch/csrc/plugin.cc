@@ -68,11 +68,12 @@ class Plugin : public NewestInterface {
   void* getBaseAllocation(void* pointer, size_t* size) override {
     const Block block = find(pointer);
     if (block.pool != kNoPool) return native().getBaseAllocation(pointer, size);
-    const std::vector<ChunkInfo> chunks = gpu(block.device).allocator().chunks();
-    const ChunkInfo& chunk = *std::prev(
-        std::ranges::upper_bound(chunks, reinterpret_cast<std::uintptr_t>(pointer), {}, &ChunkInfo::address));
-    if (size != nullptr) *size = chunk.size;
-    return reinterpret_cast<void*>(chunk.address);
+    ChunkInfo base{reinterpret_cast<std::uintptr_t>(pointer), block.size, nullptr, PoolId::none, {}};
+    for (const ChunkInfo& chunk : gpu(block.device).allocator().chunks()) {
+      if (reinterpret_cast<std::uintptr_t>(pointer) - chunk.address < chunk.size) base = chunk;
+    }
+    if (size != nullptr) *size = base.size;
+    return reinterpret_cast<void*>(base.address);
   }
 
   // The cache
