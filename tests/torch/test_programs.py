@@ -36,7 +36,7 @@ def test_a_model_shows_the_native_figures(runs, model):
 def test_a_model_reserves_little_more_than_it_uses_and_settles(runs, model):
     ours = runs[1][model]
     assert ours["reserved_bytes.all.peak"] == ours["driver_peak"] <= 1.01 * ours["allocated_bytes.all.peak"]
-    assert ours["last_calls"] == 0
+    assert ours["calls_by_step"][-2:] == [0, 0], ours["calls_by_step"]
 
 
 def test_two_gloo_ranks_train_with_ddp_and_fsdp(tmp_path):

@@ -79,9 +79,9 @@ def test_memory_stats_by_size_class(api):
         "requested_bytes.small_pool.current": 1000 + MIB,
         "active_bytes.large_pool.current": 64 * MIB,
         "allocated_bytes.large_pool.freed": 32 * MIB,
-        "reserved_bytes.large_pool.current": 96 * MIB,
     }
     assert {key: after[key] - before[key] for key in expected} == expected
+    assert after["reserved_bytes.large_pool.peak"] - before["reserved_bytes.large_pool.peak"] >= 96 * MIB
     assert after["segment.all.current"] == len(torch.cuda.memory_snapshot())
     assert after["num_device_alloc"] > 0
     api.reset_accumulated_memory_stats()

@@ -7,7 +7,7 @@ import sys
 import torch
 import transformers
 
-STEPS = 8
+STEPS = 16
 
 
 def gpt2():
@@ -19,7 +19,7 @@ def gpt2():
 
 def resnet():
     config = transformers.ResNetConfig(depths=[1, 1, 2, 1], num_labels=100)
-    batch = {"pixel_values": torch.zeros(128, 3, 224, 224), "labels": torch.zeros(128, dtype=torch.long)}
+    batch = {"pixel_values": torch.zeros(256, 3, 224, 224), "labels": torch.zeros(256, dtype=torch.long)}
     return transformers.ResNetForImageClassification(config), batch
 
 
@@ -43,13 +43,15 @@ def train(make):
     with torch.device("cuda"):
         model, batch = make()
     optimizer = torch.optim.AdamW(model.train().parameters())
+    calls = []
     for _ in range(STEPS):
-        calls = memory_calls()
+        before = memory_calls()
         with torch.autocast("cuda", torch.bfloat16):
             model(**batch).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-    return torch.cuda.memory_stats() | {"driver_peak": ledger()["peak_bytes"], "last_calls": memory_calls() - calls}
+        calls.append(memory_calls() - before)
+    return torch.cuda.memory_stats() | {"driver_peak": ledger()["peak_bytes"], "calls_by_step": calls}
 
 
 torch.cuda.init()
