@@ -33,7 +33,8 @@ class NoisyJob {
     train(one_in(200) ? 1 + random_() % batch_ : batch_);
     if (one_in(10)) linger(allocator_.allocate(1 + random_() % 4096));
     if (one_in(100)) evaluate();
-    if (one_in(5000)) allocator_.empty_cache();
+    // The others keep a destroyed stream's chunks until they run short, which here they never would.
+    if (steps_ % 5000 == 0 && allocator_.options().strategy != Strategy::planned) allocator_.empty_cache();
     if (steps_ % 2 == 0) device_.finish_all();
   }
 

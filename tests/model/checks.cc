@@ -24,13 +24,13 @@ bool alive_together(const PlanSlot& one, const PlanSlot& other, std::size_t roun
 void Model::on_call(Call call) {
   if (log_ != nullptr) absl::FPrintF(log_, "%*s. %s\n", 4 * depth_, "", to_string(call));
   const bool may_block = is_one_of(call, {Call::wait_fence, Call::free, Call::unmap_pages});
-  // Undoing a growth that failed is no release: no work has seen that memory.
-  const bool undoing = device_->injected_failures() > 0 && call == Call::unmap_pages;
-  require(!capture_ || undoing || !(may_block || is_one_of(call, {Call::query_fence, Call::pool_trim})),
+  require(!capture_ || !(may_block || is_one_of(call, {Call::query_fence, Call::pool_trim})),
           "%s was called while a capture is open", to_string(call));
   require(!freeing_ || call != Call::wait_fence, "a free waited");
   if (call == Call::wait_fence) ++expected_.waits;
 
+  // A growth that failed is undone under the lock: no work has seen that memory, so nothing can block.
+  const bool undoing = device_->injected_failures() > 0 && call == Call::unmap_pages;
   // Not once a request has been served: the model learns of its block only when the call returns.
   if (may_block && other_thread_ && depth_ == 1 && !undoing && failure_.empty() &&
       allocator_->stats().allocations == expected_.allocations) {

@@ -114,6 +114,23 @@ TEST_P(FoundFaults, AReserveStaysUsableWhenOthersHaveTakenTheHeadroom) {
   EXPECT_EQ(held(), 256 * kMiB);
 }
 
+TEST_F(Rig, GrowthThatFailsBesideACaptureUnmapsNothingAndLosesNothing) {
+  for (const Call call : {Call::map_page, Call::grant_access}) {
+    start();
+    Stream stream = device->create_stream();
+    const PoolId pool = allocator->create_pool();
+    allocator->begin_capture(pool, stream);
+    device->begin_capture(stream);
+    device->inject({.call = call, .nth = call == Call::map_page ? 3U : 1U});
+    EXPECT_THROW(use(8 * kMiB), Error);
+    use(8 * kMiB);
+    EXPECT_EQ(device->calls(Call::unmap_pages), 0U);
+    EXPECT_EQ(held(), 8 * kMiB);
+    device->end_capture(stream);
+    allocator->end_capture(pool);
+  }
+}
+
 TEST_F(Rig, AddressesThatTheDriverWouldNotTakeBackAreOfferedAgainAtTeardown) {
   start();
   release(use(4 * kMiB, device->create_stream()));

@@ -116,14 +116,14 @@ bool PagedHeap::add_range(std::size_t needed, std::size_t wanted) {
 
 // Mapping
 
-Block* PagedHeap::fill(const Window& window) {
+Block* PagedHeap::fill(const Window& window, Leeway leeway) {
   const Range pages = pages_around(window.range);
   pages_.reserve(pages_.size() + window.missing);
-  while (Block* hole = hole_in(pages)) map(cut(holes_, hole, intersection(range_of(hole), pages)));
+  while (Block* hole = hole_in(pages)) map(cut(holes_, hole, intersection(range_of(hole), pages)), leeway);
   return take_at(window.range);
 }
 
-void PagedHeap::map(Block* hole) {
+void PagedHeap::map(Block* hole, Leeway leeway) {
   Ledger& ledger = context_.ledger;
   Device& device = ledger.device();
   DeviceStatus status;
@@ -138,20 +138,26 @@ void PagedHeap::map(Block* hole) {
     pages_[mapped.end] = page;
   }
   if (status.ok()) status = ledger.count(device.grant_access(mapped.begin, mapped.size()));
-  if (status.ok()) {
-    hole->freed_at = 0;
-    return merge_into(free_, context_.blocks, hole);
-  }
+  hole->freed_at = 0;
+  if (status.ok()) return merge_into(free_, context_.blocks, hole);
+  roll_back(hole, mapped, leeway);
+  ledger.require(status, "map pages");
+}
 
-  if (mapped.empty() || (!ledger.device_gone() && ledger.count(device.unmap_pages(mapped.begin, mapped.size())).ok())) {
+// Only `mapped` of the hole got its pages, and they are not open yet. While nothing may be unmapped, they are kept.
+void PagedHeap::roll_back(Block* hole, Range mapped, Leeway leeway) {
+  if (mapped.empty()) return add_hole(hole);
+  Ledger& ledger = context_.ledger;
+  hole->state = State::lost;
+  if (mapped.end < hole->end()) add_hole(context_.blocks.split(hole, mapped.end));
+  if (ledger.device_gone()) return;
+  if (!leeway.may_release) {
+    if (ledger.count(ledger.device().grant_access(mapped.begin, mapped.size())).ok())
+      merge_into(free_, context_.blocks, hole);
+  } else if (ledger.count(ledger.device().unmap_pages(mapped.begin, mapped.size())).ok()) {
     return_pages(mapped);
     add_hole(hole);
-  } else {
-    hole->state = State::leaving;
-    if (mapped.end < hole->end()) add_hole(context_.blocks.split(hole, mapped.end));
-    hole->state = State::lost;
   }
-  ledger.require(status, "map pages");
 }
 
 void PagedHeap::add_hole(Block* block) noexcept { merge_into(holes_, context_.blocks, block, State::unmapped); }

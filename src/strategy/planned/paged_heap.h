@@ -50,7 +50,7 @@ class PagedHeap {
   // Reserves `wanted` bytes of addresses, or failing that `needed`. Returns false if there are none to be had.
   bool add_range(std::size_t needed, std::size_t wanted);
   // Maps the ledger's spare pages where the window lacks them, and returns it as a block.
-  Block* fill(const Window& window);
+  Block* fill(const Window& window, Leeway leeway);
 
   // Detaches up to `count` idle pages outside `keep` that the stream has finished with. Returns how many.
   std::size_t evict(std::size_t count, const RangeSet& keep, Chores& chores);
@@ -101,7 +101,8 @@ class PagedHeap {
 
   std::optional<Window> window_around(const Block* hole, Range range) const;
   Block* hole_in(Range range) const;
-  void map(Block* hole);
+  void map(Block* hole, Leeway leeway);
+  void roll_back(Block* hole, Range mapped, Leeway leeway);
   void add_hole(Block* block) noexcept;
   void return_pages(Range range) noexcept;
   template <class Visit>

@@ -169,7 +169,7 @@ Growth PlannedArena::fill(PagedHeap& heap, const std::optional<Window>& window, 
                           Chores& chores) {
   if (!window) return {.refusal = OutOfMemory::Cause::device};
   if (auto growth = shared_.supply.provide(heap, *window, urge, leeway, chores)) return *growth;
-  return {.block = heap.fill(*window)};
+  return {.block = heap.fill(*window, leeway)};
 }
 
 // Giving up pages
