@@ -1,6 +1,7 @@
 // How the time per call grows with the number of live blocks: `ratio` is that at 1,000,000 over that at 10,000.
 #include <algorithm>
 #include <cstdint>
+#include <ctime>
 #include <random>
 #include <vector>
 
@@ -27,19 +28,19 @@ class Population {
     for (std::size_t done = 0; done < 2 * candidates; done += kReplacementsPerRound) time_a_round();
   }
 
-  // Gives nanoseconds per call.
+  // Gives nanoseconds of processor time per call, which other processes disturb less than wall time.
   double time_a_round() {
     constexpr std::size_t kLookAhead = 4;
     std::vector<Replacement> round(kReplacementsPerRound + kLookAhead);
     for (Replacement& next : round) next = {&blocks_[random_() % candidates_ * stride_], random_size()};
 
-    const auto start = Clock::now();
+    const std::clock_t start = std::clock();
     for (std::size_t i = 0; i < kReplacementsPerRound; ++i) {
       __builtin_prefetch(round[i + kLookAhead].victim);  // A miss on this program's own list is not the allocator's.
       allocator_->deallocate(*round[i].victim);
       *round[i].victim = allocator_->allocate(round[i].bytes);
     }
-    return seconds_since(start) * 1e9 / (2 * kReplacementsPerRound);
+    return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC * 1e9 / (2 * kReplacementsPerRound);
   }
 
  private:
