@@ -4,7 +4,7 @@ set_target_properties(warmalloc_objects PROPERTIES POSITION_INDEPENDENT_CODE ON 
                                                    VISIBILITY_INLINES_HIDDEN ON)
 target_include_directories(warmalloc_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_options(warmalloc_objects PRIVATE -fno-semantic-interposition)
-target_link_libraries(warmalloc_objects PUBLIC absl::flat_hash_map absl::inlined_vector absl::str_format absl::strings
+target_link_libraries(warmalloc_objects PUBLIC absl::btree absl::flat_hash_map absl::inlined_vector absl::str_format absl::strings
                                                Threads::Threads)
 
 # Parsing these is much of what sanitizer builds cost. Other builds go without, for the sake of ccache and clang-tidy.

@@ -44,7 +44,8 @@ class WARMALLOC_API Allocator {
   [[nodiscard]] void* allocate(std::size_t bytes, Stream stream = nullptr);
   // Gives null where allocate would throw.
   [[nodiscard]] void* try_allocate(std::size_t bytes, Stream stream = nullptr) noexcept;
-  // Never waits. Null is ignored. For anything else that is not a live block, logs an error and returns false.
+  // Never waits for a stream, though the cudaFree of FLAGS_free_idle_chunk may. Null is ignored.
+  // For anything else that is not a live block, logs an error and returns false.
   bool deallocate(void* pointer) noexcept;
 
   // Says that `stream` uses the block too, so that its reuse also waits for that stream's work up to the free.
@@ -57,6 +58,7 @@ class WARMALLOC_API Allocator {
   bool owns(const void* pointer) const noexcept;
 
   // Promises that the stream lives until it is retired, which makes its cache hits and frees free of CUDA calls.
+  // A capture on it that begin_capture was not told of then goes unnoticed. cudaStreamPerThread is ignored.
   void declare_permanent_stream(Stream stream);
   // Call it before destroying a stream that was declared permanent, or whose blocks are still live. Never waits.
   void retire_stream(Stream stream);

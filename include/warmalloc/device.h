@@ -41,6 +41,7 @@ struct DeviceInfo {
 struct StreamInfo {
   std::uint64_t id = 0;  // Unlike the handle, never reused. May be left 0 while capturing.
   bool capturing = false;
+  bool per_thread = false;  // The handle names another stream in each thread.
 };
 
 // Every method may be called from any thread, concurrently, and while another thread captures a graph.

@@ -55,7 +55,7 @@ struct Stats {
   double plan_share = 0;  // Of the large requests since the current plans were made, the share served from them.
   std::uint64_t pages_moved = 0;
   std::uint64_t plans_made = 0;
-  std::string no_plan_reason;  // Empty while there is a plan.
+  std::string no_plan_reason;  // Empty while the busiest stream has a plan.
 };
 
 // A tenant's own view of the device.

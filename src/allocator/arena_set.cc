@@ -4,19 +4,10 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "strategy/chunk_arena.h"
+#include "strategy/private_arena.h"
 
 namespace warmalloc::internal {
 namespace {
-
-// Other libraries register a private pool's addresses, so it has plain chunks whatever the strategy and its options.
-class PrivateArena final : public ChunkArena {
- public:
-  using ChunkArena::ChunkArena;
-  Growth grow(std::size_t size, Leeway leeway, Chores& chores) override {
-    return add_chunk(size, size, leeway, chores);
-  }
-};
 
 [[noreturn]] void reject(PoolId pool, const char* problem) {
   throw Error(ErrorCode::invalid_argument, absl::StrFormat("pool %d %s", static_cast<std::uint64_t>(pool), problem));
@@ -47,7 +38,7 @@ Arena* ArenaSet::find(const Timeline& timeline, PoolId pool) const {
 
 Arena& ArenaSet::open(const std::shared_ptr<Timeline>& timeline, PoolId pool) {
   entries_.push_back(
-      {pool == PoolId::none ? policy_.open_arena(timeline) : std::make_unique<PrivateArena>(context_, timeline), pool});
+      {pool == PoolId::none ? policy_.open_arena(timeline) : make_private_arena(context_, timeline), pool});
   if (pool == PoolId::none) timeline->arena = entries_.back().arena.get();
   return *entries_.back().arena;
 }

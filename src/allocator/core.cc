@@ -84,7 +84,7 @@ void* Core::allocate_slow(std::size_t bytes, Stream stream) {
 
 Block* Core::obtain(std::size_t bytes, const std::shared_ptr<Timeline>& timeline, PoolId pool) {
   const std::size_t size = rounded(bytes);
-  Attempt attempt{.bytes = bytes};
+  Attempt attempt{.bytes = bytes, .activity_seen = activity()};
   for (;;) {
     if (!arenas_.capture_open()) shared_.reclaim();
     require_device();
@@ -103,7 +103,7 @@ Block* Core::obtain(std::size_t bytes, const std::shared_ptr<Timeline>& timeline
     if (growth.refusal) {
       recover(attempt, *growth.refusal);
     } else if (growth.wait.outstanding()) {
-      attempt.leeway.may_wait = wait_if_brief(growth.wait);
+      attempt.leeway.may_wait = wait_to_save_memory(attempt, growth.wait);
     } else {
       run(chores);
     }
@@ -112,14 +112,23 @@ Block* Core::obtain(std::size_t bytes, const std::shared_ptr<Timeline>& timeline
 
 Arena& Core::arena_for(const std::shared_ptr<Timeline>& timeline, PoolId pool) {
   if (Arena* arena = arenas_.find(*timeline, pool)) return *arena;
-  sweep();  // Streams come and go, and a new one is the time to forget the old.
+  sweep_if_due();
   return arenas_.open(timeline, pool);
 }
 
 void Core::sweep() {
   if (chores_running_ > 0 || arenas_.capture_open()) return;
+  for (const auto& timeline : streams_.all()) {
+    if (timeline->life != Timeline::Life::permanent) streams_.reached(*timeline, timeline->fenced);
+  }
   arenas_.sweep();
   streams_.sweep();
+  next_sweep_ = 2 * (streams_.all().size() + arenas_.entries().size()) + kFirstSweep;
+}
+
+// Streams and pools come and go. Sweeping each time that their number has doubled keeps both memory and time linear.
+void Core::sweep_if_due() {
+  if (streams_.all().size() + arenas_.entries().size() >= next_sweep_) sweep();
 }
 
 void Core::release_slow(Block* block) noexcept {
@@ -181,6 +190,7 @@ void Core::record_stream(void* pointer, Stream stream, bool hand_over) {
   if (timeline != block->arena->clock()) shared_.add_use(block, timeline);
   if (hand_over) block->handed_over = timeline != block->arena->clock();
   if (recorder_ != nullptr) recorder_->used(trace_ids_[block], timeline->number);
+  sweep_if_due();
 }
 
 void Core::declare_permanent_stream(Stream stream) {

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -108,11 +109,21 @@ class Core {
     Leeway leeway{};
     std::optional<std::chrono::steady_clock::time_point> waiting_since{};
     bool callback_spent = false;
+    // Other threads keep making new memory idle, so waits and recovery in their midst have to be counted to end.
+    std::uint64_t activity_seen = 0;
+    int contested_rounds = 0;
   };
 
   std::size_t rounded(std::size_t bytes) const { return (bytes + alignment_mask_) & ~alignment_mask_; }
 
   std::uint64_t frees() const { return allocations_ - live_.size(); }
+
+  std::uint64_t activity() const { return allocations_ + frees(); }
+  // How many of the attempt's rounds have followed other threads' calls.
+  int count_round(Attempt& attempt) const {
+    if (std::exchange(attempt.activity_seen, activity()) != activity()) ++attempt.contested_rounds;
+    return attempt.contested_rounds;
+  }
 
   void* hand_out(Block* block, std::size_t bytes) noexcept {
     block->state = Block::State::allocated;
@@ -133,18 +144,19 @@ class Core {
   void capture_ended();      // Unlocks.
   void trim_after_warmup();  // Unlocks.
   void sweep();
+  void sweep_if_due();
 
   // recovery.cc
   void recover(Attempt& attempt, OutOfMemory::Cause cause);       // Unlocks.
-  bool wait_for_any();                                            // Unlocks.
-  bool wait_for_other_threads(Attempt& attempt);                  // Unlocks.
+  bool wait_for_any(bool drain);                                  // Unlocks.
+  bool wait_for_frees(Attempt& attempt);                          // Unlocks.
   bool ask_callback(Attempt& attempt, const OutOfMemory& error);  // Unlocks.
   OutOfMemory out_of_memory(std::size_t bytes, OutOfMemory::Cause cause);
 
   // release.cc
   void run(Chores& chores);                                            // Unlocks.
   bool wait(const Ticket& ticket, std::chrono::milliseconds timeout);  // Unlocks.
-  bool wait_if_brief(const Ticket& ticket);                            // Unlocks.
+  bool wait_to_save_memory(Attempt& attempt, const Ticket& ticket);    // Unlocks.
   std::vector<Ticket> idle_tickets(Occasion occasion);
   bool release_finished(std::size_t target, Occasion occasion);  // Unlocks.
   void trim(std::size_t keep_bytes);                             // Unlocks.
@@ -170,6 +182,8 @@ class Core {
   ArenaSet arenas_{context_, *policy_};
 
   int chores_running_ = 0;
+  static constexpr std::size_t kFirstSweep = 16;
+  std::size_t next_sweep_ = kFirstSweep;
   bool trim_after_capture_ = false;
   std::uint64_t waits_ = 0;
   std::uint64_t out_of_memory_errors_ = 0;

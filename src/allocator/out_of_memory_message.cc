@@ -35,7 +35,7 @@ std::vector<const char*> remedies(const OutOfMemory::Details& details, const Opt
   if (details.cause == Cause::headroom) ideas.push_back("a smaller FLAGS_warmalloc_headroom");
   if (excess(details.reserved, details.allocated) >= details.request) {
     if (capture_open) {
-      ideas.push_back("empty_cache, and dropping any reserve, before the capture, since nothing is released during it");
+      ideas.push_back("empty_cache before the capture, since nothing is released during it");
     } else if (strategy != Strategy::planned) {
       ideas.push_back("FLAGS_warmalloc_strategy=planned, which can put scattered free memory to use");
     } else if (!options.page_moves) {

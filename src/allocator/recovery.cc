@@ -11,26 +11,48 @@ namespace warmalloc::internal {
 
 using std::chrono::milliseconds;
 
+namespace {
+
+void pause(SpinLock& lock) {
+  const Unlocked unlocked(lock);
+  std::this_thread::sleep_for(milliseconds(1));
+}
+
+}  // namespace
+
 // Takes the cheapest step that might help and returns, so that the request is tried again. Throws if there is none.
 void Core::recover(Attempt& attempt, OutOfMemory::Cause cause) {
+  constexpr int kRoundsBeforeDraining = 8;
+  constexpr int kMaxContestedRounds = 24;
   if (rounded(attempt.bytes) <= ledger_.ceiling()) {
-    if (release_finished(0, Occasion::shortage) || wait_for_any() || wait_for_other_threads(attempt)) return;
+    const int rounds = count_round(attempt);
+    if (rounds <= kMaxContestedRounds) {
+      if (release_finished(0, Occasion::shortage) || wait_for_any(rounds >= kRoundsBeforeDraining)) return;
+      // Memory that another thread is releasing is about to be available.
+      if (chores_running_ > 0) return pause(lock_);
+    }
+    if (wait_for_frees(attempt)) return;
   }
   // Recovery may have left spare pages, which the error should not count as reserved.
   restore_reserve();
   const OutOfMemory error = out_of_memory(attempt.bytes, cause);
-  if (ask_callback(attempt, error)) return;
+  if (ask_callback(attempt, error)) {
+    attempt.contested_rounds = 0;
+    return;
+  }
   ++out_of_memory_errors_;
   throw OutOfMemory(error);
 }
 
-// Waits until some pending block or idle memory comes free. Returns false if there is none to wait for.
-bool Core::wait_for_any() {
+// Waits until some pending block or idle memory comes free, or with `drain`, all that is pending on some stream.
+// Returns false if there is none to wait for.
+bool Core::wait_for_any(bool drain) {
   if (arenas_.capture_open()) return false;
   std::vector<Ticket> tickets = idle_tickets(Occasion::shortage);
-  for (Ticket& ticket : shared_.oldest_tickets()) tickets.push_back(std::move(ticket));
-  // Each stream gets a short turn first, so that one which is stuck does not hide another which would do.
-  for (const milliseconds timeout : {milliseconds(100), Device::kForever}) {
+  for (Ticket& ticket : drain ? shared_.newest_tickets() : shared_.oldest_tickets())
+    tickets.push_back(std::move(ticket));
+  // Each stream gets short turns first, so that one which is stuck does not hide another which would do.
+  for (const milliseconds timeout : {milliseconds(100), milliseconds(2000), milliseconds(30000), Device::kForever}) {
     for (const Ticket& ticket : tickets) {
       if (wait(ticket, timeout)) return true;
     }
@@ -38,16 +60,7 @@ bool Core::wait_for_any() {
   return false;
 }
 
-// Memory that another thread is releasing is always worth waiting for; its future frees only if the user says so.
-bool Core::wait_for_other_threads(Attempt& attempt) {
-  const auto pause = [&] {
-    const Unlocked unlocked(lock_);
-    std::this_thread::sleep_for(milliseconds(1));
-  };
-  if (chores_running_ > 0) {
-    pause();
-    return true;
-  }
+bool Core::wait_for_frees(Attempt& attempt) {
   if (context_.options.retry_time_ms <= 0) return false;
 
   const auto now = std::chrono::steady_clock::now;
@@ -55,7 +68,7 @@ bool Core::wait_for_other_threads(Attempt& attempt) {
   if (!attempt.waiting_since) attempt.waiting_since = now();
   while (std::chrono::duration_cast<milliseconds>(now() - *attempt.waiting_since).count() <
          context_.options.retry_time_ms) {
-    pause();
+    pause(lock_);
     if (frees() != frees_before) return true;
   }
   return false;

@@ -55,6 +55,7 @@ Streams::Sighting Streams::identify(Stream stream) {
   // A capturing stream may not tell its id, and the last one seen under its handle may be gone. So unless its capture
   // was expected, it gets a timeline of its own, which learns the id afterwards.
   if (timeline == nullptr) timeline = add(stream, info.id);
+  timeline->per_thread = info.per_thread;
   if (info.capturing && capture_open_) timeline->in_capture = true;
   if (!info.capturing && timeline->fenced < timeline->now) end_free(*timeline);
   return {timeline, info.capturing};
@@ -62,6 +63,7 @@ Streams::Sighting Streams::identify(Stream stream) {
 
 void Streams::declare_permanent(Stream stream) {
   const std::shared_ptr<Timeline> timeline = identify(stream).timeline;
+  if (timeline->per_thread) return;
   begin_free(*timeline);
   timeline->life = Life::permanent;
   auto& siblings = by_handle_[stream];

@@ -30,6 +30,7 @@ struct Timeline : StreamClock {
   absl::InlinedVector<Mark, 4> marks;  // Fences not yet seen to complete, oldest first.
   int waiters = 0;                     // While a thread waits unlocked, its fence must not be reused.
   bool in_capture = false;             // It lives until that ends, and its fences have to wait until then.
+  bool per_thread = false;             // Its handle alone does not tell which it is.
   bool has_last_fence = false;         // For teardown.
   Tick stalled_at = 0;                 // An optional wait for this tick timed out.
   std::uint32_t number = 0;            // Its name in a trace.

@@ -77,7 +77,7 @@ class Arena {
   // Returns all memory to the driver. The stream has finished with it.
   virtual ~Arena() = default;
 
-  // Serves from the cache, or returns null. Makes no driver call.
+  // Serves from the cache, or returns null. Takes no memory from the driver.
   virtual Block* take(std::size_t size) = 0;
   // Serves a request that `take` has just missed.
   virtual Growth grow(std::size_t size, Leeway leeway, Chores& chores) = 0;

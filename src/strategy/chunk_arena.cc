@@ -18,7 +18,10 @@ class ChunkArena::FreeChunk final : public Chore {
   void settle(bool succeeded) noexcept override {
     Context& context = arena_.context();
     context.ledger.count_calls(1);
-    if (!succeeded) return merge_into(arena_.free_, context.blocks, chunk_);
+    if (!succeeded) {
+      merge_into(arena_.free_, context.blocks, chunk_);
+      return;
+    }
     context.ledger.refund(chunk_->size);
     arena_.chunks_.erase(chunk_);
     context.blocks.recycle(chunk_);

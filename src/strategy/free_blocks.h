@@ -8,9 +8,10 @@ namespace warmalloc::internal {
 
 using FreeBlocks = FreeIndex<Block>;
 
-// Gives `block` the state of the index's blocks, merges it with its neighbours there and indexes the result.
-inline void merge_into(FreeBlocks& index, BlockPool& pool, Block* block,
-                       Block::State state = Block::State::free) noexcept {
+// Gives `block` the state of the index's blocks, merges it with its neighbours there and indexes and returns
+// the result.
+template <class Index>
+Block* merge_into(Index& index, BlockPool& pool, Block* block, Block::State state = Block::State::free) noexcept {
   block->state = state;
   if (block->above != nullptr && block->above->state == state) {
     index.erase(block->above);
@@ -22,6 +23,7 @@ inline void merge_into(FreeBlocks& index, BlockPool& pool, Block* block,
     pool.absorb_above(block);
   }
   index.insert(block);
+  return block;
 }
 
 }  // namespace warmalloc::internal

@@ -180,10 +180,10 @@ void Ledger::refund(std::size_t bytes) noexcept {
   releases_ += bytes;
 }
 
-std::size_t Ledger::creatable_pages(std::size_t wanted, bool on_host_too) {
-  if (wanted == 0) return 0;
+Ledger::Creatable Ledger::creatable_pages(std::size_t wanted) {
   const std::size_t on_device = round_down(device_room().bytes, info_.page_size);
-  return std::min(wanted, (on_device + (on_host_too ? host_room(on_device) : 0)) / info_.page_size);
+  return {std::min(wanted, on_device / info_.page_size),
+          std::min(wanted, (on_device + host_room(on_device)) / info_.page_size)};
 }
 
 // Returns false if there is no memory left at that location.

@@ -79,8 +79,12 @@ class Ledger {
   void refund(std::size_t bytes) noexcept;
 
   std::size_t spare_pages() const { return spare_pages_.size(); }
+  struct Creatable {
+    std::size_t on_device = 0;
+    std::size_t in_all = 0;
+  };
   // How many of `wanted` new pages can probably be had.
-  std::size_t creatable_pages(std::size_t wanted, bool on_host_too = true);
+  Creatable creatable_pages(std::size_t wanted);
   // Creates pages until `count` are spare.
   Refusal stock_pages(std::size_t count);
   Page take_page() noexcept;

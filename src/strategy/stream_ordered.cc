@@ -13,7 +13,7 @@ namespace {
 // The driver's pool, and its size as the ledger has it.
 class DriverPool {
  public:
-  explicit DriverPool(Ledger& ledger) : ledger_(ledger) {}
+  DriverPool(Ledger& ledger, std::size_t cap) : ledger_(ledger), cap_(cap) {}
   DriverPool(const DriverPool&) = delete;
   DriverPool& operator=(const DriverPool&) = delete;
   ~DriverPool() {
@@ -24,11 +24,14 @@ class DriverPool {
   // Fragmentation can make the pool grow by this much, however much of it is idle.
   std::size_t worst_growth(std::size_t size) const { return round_up(size, ledger_.info().pool_granularity); }
 
+  // Whether the driver itself will keep the pool from growing.
+  bool is_at_cap() const { return cap_ != 0 && reserved_ + ledger_.info().pool_granularity > cap_; }
+
   Refusal allocate(std::size_t size, Stream stream, Address& address) {
     Device& device = ledger_.device();
     if (!handle_) {
       Device::Pool handle{};
-      ledger_.require(ledger_.count(device.create_pool(0, handle)), "create a pool");
+      ledger_.require(ledger_.count(device.create_pool(cap_, handle)), "create a pool");
       handle_ = handle;
     }
     const DeviceStatus status = ledger_.count(device.pool_allocate(*handle_, size, stream, address));
@@ -86,6 +89,7 @@ class DriverPool {
   }
 
   Ledger& ledger_;
+  std::size_t cap_;
   std::optional<Device::Pool> handle_;
   std::size_t reserved_ = 0;
   std::size_t used_ = 0;
@@ -108,7 +112,8 @@ class PoolArena final : public Arena {
   Growth grow(std::size_t size, Leeway leeway, Chores& chores) override {
     Ledger& ledger = context().ledger;
     // The pool grows in big steps and cannot be told not to. Where a step could pass the limit, plain chunks serve.
-    if (ledger.admit(pool_.worst_growth(size))) return near_limit_.grow(size, leeway, chores);
+    const bool cannot_grow = pool_.is_at_cap() && size <= pool_.idle();
+    if (!cannot_grow && ledger.admit(pool_.worst_growth(size))) return near_limit_.grow(size, leeway, chores);
     if (leeway.may_release && size > pool_.idle()) ledger.make_way(pool_.worst_growth(size), chores);
     if (!chores.empty()) return {};
 
@@ -175,7 +180,8 @@ class PoolArena final : public Arena {
 
 class StreamOrderedPolicy final : public Policy {
  public:
-  explicit StreamOrderedPolicy(Context& context) : context_(context), pool_(context.ledger) {}
+  explicit StreamOrderedPolicy(Context& context)
+      : context_(context), pool_(context.ledger, context.options.memory_limit) {}
 
   Strategy strategy() const override { return Strategy::cuda_malloc_async; }
 

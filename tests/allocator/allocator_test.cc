@@ -122,6 +122,46 @@ TEST_P(AnyStrategy, ABlockThatIsHandedOverOutlivesItsStream) {
   EXPECT_EQ(stats().reserved, 64 * kMiB);
 }
 
+TEST_P(AnyStrategy, AnswersARequestThoughOthersKeepFreeingWhileItWaits) {
+  start(8 * kGiB);
+  use(2 * kGiB);
+  Stream side = device->create_stream();
+  int churns = 0;
+  bool churning = false;
+  const auto churn = [&] { release(use(256 * kMiB)); };
+  churn();
+  // As another thread would, whenever the lock is let go for a wait.
+  device->set_hook([&](Call call) {
+    if (call != Call::wait_fence || churns == 1000 || std::exchange(churning, true)) return;
+    ++churns;
+    churn();
+    churning = false;
+  });
+  release(use(200 * kMiB, side));
+  EXPECT_EQ(refusal_of(7 * kGiB, side), Cause::device);
+  EXPECT_LT(churns, 100);
+}
+
+TEST_P(AnyStrategy, ServesTheLastBytesUnderALimit) {
+  options.memory_limit = kGiB;
+  start();
+  use(993 * kMiB);
+  EXPECT_EQ(refusal_of(256), std::nullopt);
+}
+
+TEST_P(AnyStrategy, ForgetsStreamsThatOnlyRecordedBlocks) {
+  start();
+  for (int count = 0; count < 1000; ++count) {
+    Stream stream = device->create_stream();
+    void* block = use(kMiB);
+    also_use_on(stream, block, kMiB);
+    release(block);
+    device->destroy_stream(stream);
+    device->finish_all();
+  }
+  EXPECT_LT(device->usage().fences, 50U);
+}
+
 TEST_P(AnyStrategy, RejectsMisuseOfPools) {
   start();
   const PoolId pool = allocator->create_pool();

@@ -295,6 +295,62 @@ TEST_F(Planned, NeverUnmapsWithPageMovesOff) {
   expect_on_plan([&] { steps(3); });
 }
 
+TEST_F(Planned, DoesNotWaitInEveryStepForAPrefetchedBatch) {
+  load();
+  Stream side = device->create_stream();
+  allocator->declare_permanent_stream(side);
+  const auto run = [&](int count) {
+    for (int index = 0; index < count; ++index) {
+      void* batch = use(64 * kMiB, side);
+      device->finish(side);
+      also_use_on(nullptr, batch, 64 * kMiB);
+      step();
+      release(batch);
+    }
+  };
+  run(3);
+  allocator->set_warmup(false);
+  run(3);
+  const std::uint64_t waits = stats().waits;
+  run(20);
+  EXPECT_EQ(stats().waits, waits);
+}
+
+TEST_F(Planned, ServesACaptureFromAReserveThatFillsTheDevice) {
+  options.initial_reserve = 8 * kGiB;
+  start(8 * kGiB);
+  Stream stream = device->create_stream();
+  const PoolId pool = allocator->create_pool();
+  allocator->begin_capture(pool, stream);
+  device->begin_capture(stream);
+  void* block = use(kGiB, stream);
+  device->end_capture(stream);
+  allocator->end_capture(pool);
+  release(block);
+  allocator->empty_cache();
+  EXPECT_TRUE(device->is_backed(block, kGiB));
+  allocator->release_pool(pool);
+  EXPECT_EQ(refusal_of(8 * kGiB), std::nullopt);
+}
+
+TEST_F(Planned, MovesIdlePagesOfTheDeviceBeforeThoseOnTheHost) {
+  options.memory_scaling = 3;
+  options.log_level = LogLevel::error;
+  start(kGiB);
+  release(use(2 * kGiB));
+  use(512 * kMiB, device->create_stream());
+  allocator->empty_cache();
+  EXPECT_EQ(stats().on_host, 0U);
+}
+
+TEST_F(Planned, NamesAsLargestFreeBlockOneThatItCanServe) {
+  start();
+  release(use_many(4, kMiB / 2));
+  const std::size_t largest = allocator->largest_free_block();
+  EXPECT_GE(largest, kMiB / 2);
+  EXPECT_EQ(cost_of([&] { use(largest); }).device_calls, 0U);
+}
+
 TEST_F(Planned, FallsBackAndSaysSoWithoutVirtualMemory) {
   config.page_size = 0;
   testing::internal::CaptureStderr();

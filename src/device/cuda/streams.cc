@@ -54,7 +54,7 @@ DeviceStatus CudaDevice::inspect_stream(Stream stream, StreamInfo& info) noexcep
     DeviceStatus status = check_not_capturing(static_cast<cudaStream_t>(stream));
     if (status.ok()) status = get_id(static_cast<cudaStream_t>(stream), id);
     if (!status.ok() && status.code != Code::capturing) return status;
-    info = {.id = id, .capturing = !status.ok()};
+    info = {.id = id, .capturing = !status.ok(), .per_thread = stream == cudaStreamPerThread};
     return DeviceStatus{};
   });
 }

@@ -39,8 +39,16 @@ void Budget::turn(std::size_t live, std::size_t peak_live) {
   if (rising_) end_cycle(peak_live);
 }
 
+// Where the weights dominate, as in inference, live memory never swings far.
+void Budget::heed_smaller_swings(std::size_t peak_live) {
+  constexpr std::size_t kMostSwingsInPeak = 512;
+  swings_in_peak_ = std::min(4 * swings_in_peak_, kMostSwingsInPeak);
+  end_cycle(peak_live);
+}
+
 void Budget::end_cycle(std::size_t peak_live) {
   ++cycles_;
+  since_cycle_ = 0;
   const bool grew = peak_live > std::exchange(last_peak_, peak_live) + 2 * kMiB;
   cycles_at_peak_ = grew ? 0 : std::min(cycles_at_peak_ + 1, 2);
   pressure_ *= kFading;

@@ -18,9 +18,10 @@ class Budget {
   void observe(std::size_t live, std::size_t peak_live) {
     if (rising_ ? live > extreme_ : live < extreme_) {
       extreme_ = live;
-    } else if ((rising_ ? extreme_ - live : live - extreme_) > peak_live / kSwingsInPeak) {
+    } else if ((rising_ ? extreme_ - live : live - extreme_) > peak_live / swings_in_peak_) {
       turn(live, peak_live);
     }
+    if (++since_cycle_ == kLongestCycle) heed_smaller_swings(peak_live);
   }
 
   void end_cycle(std::size_t peak_live);
@@ -30,6 +31,10 @@ class Budget {
   void expect_changing_shapes();
   // Whether calls that go on are a sign of the job's nature, and not of its start.
   void set_settled(bool settled) { settled_ = settled; }
+  void start_over() {
+    forgive();
+    level_ = 0;
+  }
   // A new plan should end the calls, so those before it say nothing.
   void forgive() {
     pressure_ = 0;
@@ -37,10 +42,13 @@ class Budget {
   }
 
  private:
-  static constexpr std::size_t kSwingsInPeak = 8;
+  static constexpr std::size_t kLongestCycle = 16384;  // In requests.
 
   void turn(std::size_t live, std::size_t peak_live);
+  void heed_smaller_swings(std::size_t peak_live);
 
+  std::size_t swings_in_peak_ = 8;
+  std::size_t since_cycle_ = 0;
   std::size_t extreme_ = 0;
   bool rising_ = true;
   bool busy_ = false;

@@ -49,6 +49,7 @@ class PageSupply {
   std::uint64_t pages_moved() const { return pages_moved_; }
 
  private:
+  bool evict(const std::vector<Source>& sources, std::size_t count, Pages which, Chores& chores);
   std::optional<Growth> move(std::size_t count, Urge urge, const PagedHeap& heap, const Window& window, Leeway leeway,
                              Chores& chores);
 

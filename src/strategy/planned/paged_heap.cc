@@ -30,6 +30,7 @@ Block* PagedHeap::take_highest(std::size_t size) {
 }
 
 Block* PagedHeap::take_at(Range range) {
+  if (holes_.lowest_in(range) != nullptr) return nullptr;
   for (Block* block = free_.best_fit(range.size()); block != nullptr; block = free_.after(block)) {
     if (block->address <= range.begin && range.end <= block->end()) return carve(block, range);
   }
@@ -58,14 +59,8 @@ std::optional<Window> PagedHeap::window_around(const Block* hole, Range range) c
   return std::nullopt;
 }
 
-Block* PagedHeap::hole_in(Range range) const {
-  Block* hole = holes_.best_fit(0);
-  while (hole != nullptr && intersection(range_of(hole), range).empty()) hole = holes_.after(hole);
-  return hole;
-}
-
 std::optional<Window> PagedHeap::window_at(Range range) const {
-  const Block* hole = hole_in(range);
+  const Block* hole = holes_.lowest_in(range);
   return hole != nullptr ? window_around(hole, range) : std::nullopt;
 }
 
@@ -119,11 +114,14 @@ bool PagedHeap::add_range(std::size_t needed, std::size_t wanted) {
 Block* PagedHeap::fill(const Window& window, Leeway leeway) {
   const Range pages = pages_around(window.range);
   pages_.reserve(pages_.size() + window.missing);
-  while (Block* hole = hole_in(pages)) map(cut(holes_, hole, intersection(range_of(hole), pages)), leeway);
-  return take_at(window.range);
+  Block* whole = nullptr;
+  while (Block* hole = holes_.lowest_in(pages))
+    whole = map(cut(holes_, hole, intersection(range_of(hole), pages)), leeway);
+  return whole != nullptr ? carve(whole, window.range) : take_at(window.range);
 }
 
-void PagedHeap::map(Block* hole, Leeway leeway) {
+// Returns the free block that the hole has become part of.
+Block* PagedHeap::map(Block* hole, Leeway leeway) {
   Ledger& ledger = context_.ledger;
   Device& device = ledger.device();
   DeviceStatus status;
@@ -142,6 +140,7 @@ void PagedHeap::map(Block* hole, Leeway leeway) {
   if (status.ok()) return merge_into(free_, context_.blocks, hole);
   roll_back(hole, mapped, leeway);
   ledger.require(status, "map pages");
+  return nullptr;
 }
 
 // Only `mapped` of the hole got its pages, and they are not open yet. While nothing may be unmapped, they are kept.
@@ -183,7 +182,10 @@ class PagedHeap::Unmap final : public Chore {
 
   void settle(bool succeeded) noexcept override {
     heap_.context_.ledger.count_calls(1);
-    if (!succeeded) return merge_into(heap_.free_, heap_.context_.blocks, block_);
+    if (!succeeded) {
+      merge_into(heap_.free_, heap_.context_.blocks, block_);
+      return;
+    }
     heap_.return_pages(range_);
     heap_.add_hole(block_);
   }
@@ -194,24 +196,35 @@ class PagedHeap::Unmap final : public Chore {
   Block* block_ = nullptr;
 };
 
-// Smallest free blocks first, as they are the least likely to be of use where they are.
+// Smallest free blocks first, as they are the least likely to be of use where they are. Stops once `visit` returns
+// false.
 template <class Visit>
 void PagedHeap::for_each_idle_run(const RangeSet& keep, const Visit& visit) const {
-  for (Block* block = free_.best_fit(page_size()); block != nullptr; block = free_.after(block)) {
+  bool more = true;
+  for (Block* block = free_.best_fit(page_size()); block != nullptr && more; block = free_.after(block)) {
     keep.for_each_gap(range_of(block), [&](Range gap) {
-      if (const Range pages = pages_within(gap); !pages.empty()) visit(block, pages);
+      if (const Range pages = pages_within(gap); more && !pages.empty()) more = visit(block, pages);
     });
   }
 }
 
-std::size_t PagedHeap::evict(std::size_t count, const RangeSet& keep, Chores& chores) {
+std::size_t PagedHeap::evict_bytes(std::size_t bytes, Chores& chores) {
+  return evict(bytes / page_size() + (bytes % page_size() != 0 ? 1 : 0), {}, Pages::any, chores) * page_size();
+}
+
+std::size_t PagedHeap::evict(std::size_t count, const RangeSet& keep, Pages which, Chores& chores) {
+  if (count == 0) return 0;
+  const auto is_wanted = [&](Address page) { return which == Pages::any || !pages_.at(page).on_host; };
   std::vector<std::pair<Block*, Range>> runs;
   std::size_t evicted = 0;
   for_each_idle_run(keep, [&](Block* block, Range pages) {
-    if (evicted == count || block->freed_at > owner_.clock()->done) return;
-    const std::size_t taken = std::min(count - evicted, pages.size() / page_size());
-    runs.emplace_back(block, Range{pages.end - taken * page_size(), pages.end});
-    evicted += taken;
+    if (block->freed_at > owner_.clock()->done) return true;
+    while (!pages.empty() && !is_wanted(pages.end - page_size())) pages.end -= page_size();
+    Range run{pages.end, pages.end};
+    for (; evicted < count && run.begin > pages.begin && is_wanted(run.begin - page_size()); ++evicted)
+      run.begin -= page_size();
+    if (!run.empty()) runs.emplace_back(block, run);
+    return evicted < count;
   });
   context_.blocks.reserve(2 * runs.size() + 2);
   chores.reserve(chores.size() + runs.size());
@@ -226,7 +239,10 @@ std::size_t PagedHeap::evict(std::size_t count, const RangeSet& keep, Chores& ch
 
 Tick PagedHeap::idle_until(const RangeSet& keep) const {
   Tick tick = 0;
-  for_each_idle_run(keep, [&](const Block* block, Range /*pages*/) { tick = std::max(tick, block->freed_at); });
+  for_each_idle_run(keep, [&](const Block* block, Range /*pages*/) {
+    tick = std::max(tick, block->freed_at);
+    return true;
+  });
   return tick;
 }
 

@@ -10,6 +10,7 @@
 #include "placement/range_set.h"
 #include "strategy/arena.h"
 #include "strategy/free_blocks.h"
+#include "strategy/planned/holes.h"
 
 namespace warmalloc::internal {
 
@@ -18,6 +19,8 @@ struct Window {
   Range range;
   std::size_t missing = 0;
 };
+
+enum class Pages { any, on_device };
 
 // Blocks tile each range. A free block is wholly mapped; an unmapped one, a *hole*, is made of whole pages. Which pages
 // are idle thus follows from the free blocks, and serving a request never looks at a page.
@@ -53,7 +56,9 @@ class PagedHeap {
   Block* fill(const Window& window, Leeway leeway);
 
   // Detaches up to `count` idle pages outside `keep` that the stream has finished with. Returns how many.
-  std::size_t evict(std::size_t count, const RangeSet& keep, Chores& chores);
+  std::size_t evict(std::size_t count, const RangeSet& keep, Pages which, Chores& chores);
+  // The same for any idle pages, in bytes.
+  std::size_t evict_bytes(std::size_t bytes, Chores& chores);
   // The tick by which the stream will have finished with all idle pages outside `keep`.
   Tick idle_until(const RangeSet& keep) const;
 
@@ -86,7 +91,8 @@ class PagedHeap {
   }
 
   // Cuts `range` out of a block of `index`, and leaves the rest there.
-  Block* cut(FreeBlocks& index, Block* block, Range range) {
+  template <class Index>
+  Block* cut(Index& index, Block* block, Range range) {
     BlockPool& blocks = context_.blocks;
     blocks.reserve(2);
     index.erase(block);
@@ -100,8 +106,7 @@ class PagedHeap {
   Block* carve(Block* block, Range range) { return cut(free_, block, range); }
 
   std::optional<Window> window_around(const Block* hole, Range range) const;
-  Block* hole_in(Range range) const;
-  void map(Block* hole, Leeway leeway);
+  Block* map(Block* hole, Leeway leeway);
   void roll_back(Block* hole, Range mapped, Leeway leeway);
   void add_hole(Block* block) noexcept;
   void return_pages(Range range) noexcept;
@@ -113,7 +118,7 @@ class PagedHeap {
   Context& context_;
   Arena& owner_;
   FreeBlocks free_;
-  FreeBlocks holes_;
+  Holes holes_;
   std::vector<Reservation> reservations_;  // In ascending order.
   std::vector<Block*> leases_;             // In ascending order.
   absl::flat_hash_map<Address, Page> pages_;

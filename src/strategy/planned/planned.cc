@@ -20,8 +20,9 @@ class PlannedPolicy final : public Policy {
   void warmup_set(bool on) override {
     shared_.held_in_warmup = on;
     // Frameworks may say so after every step.
-    if (std::exchange(frozen_by_user_, !on) && !on) return;
+    if (std::exchange(shared_.frozen_by_user, !on) && !on) return;
     Budget& budget = shared_.supply.budget();
+    if (on) budget.start_over();
     budget.set_settled(!on);
     for (PlannedArena* arena : shared_.arenas) {
       if (on) {
@@ -47,15 +48,14 @@ class PlannedPolicy final : public Policy {
       stats.large_requests += counts.large;
       stats.planned_requests += counts.planned;
       if (counts.large > busiest->counts().large) busiest = arena;
-      if (!arena->planner().is_following_plan()) continue;
-      stats.phase = Phase::planned;
+      if (arena->planner().is_following_plan()) stats.phase = Phase::planned;
       since_planned.large += counts.large - arena->counts_when_planned().large;
       since_planned.planned += counts.planned - arena->counts_when_planned().planned;
     }
     if (since_planned.large > 0) {
       stats.plan_share = static_cast<double>(since_planned.planned) / static_cast<double>(since_planned.large);
     }
-    if (stats.phase == Phase::planned) return;
+    if (busiest->planner().is_following_plan()) return;
     stats.no_plan_reason = shared_.held_in_warmup ? "set_warmup(true) holds planning off until set_warmup(false)"
                                                   : busiest->planner().no_plan_reason();
   }
@@ -71,7 +71,6 @@ class PlannedPolicy final : public Policy {
  private:
   Context& context_;
   PlannedShared shared_;
-  bool frozen_by_user_ = false;
 };
 
 }  // namespace

@@ -14,6 +14,7 @@ PlannedArena::PlannedArena(Context& context, std::shared_ptr<StreamClock> clock,
   shared_.arenas.reserve(shared_.arenas.size() + 1);
   shared_.supply.enrol(*this);
   shared_.arenas.push_back(this);
+  if (shared_.frozen_by_user) planner_.freeze();
 }
 
 PlannedArena::~PlannedArena() {
@@ -98,7 +99,9 @@ void PlannedArena::react(Planner::Outcome outcome) {
   if (outcome == Planner::Outcome::shapes_change) shared_.supply.budget().expect_changing_shapes();
   if (outcome != Planner::Outcome::planned) return;
   ++shared_.plans_made;
-  counts_when_planned_ = counts();
+  for (PlannedArena* arena : shared_.arenas) {
+    if (arena == this || !arena->planner_.is_following_plan()) arena->counts_when_planned_ = arena->counts();
+  }
   shared_.supply.budget().forgive();
   if (context().warmup) context().set_warmup(false);
 }
@@ -200,11 +203,9 @@ std::size_t PlannedArena::release_idle(std::size_t wanted, Occasion occasion, Ch
   // Releasing a page in order to create one elsewhere is a move by another name.
   if (occasion == Occasion::shortage && !context().options.page_moves) return 0;
   expose_idle_memory();
-  const std::size_t page_size = context().ledger.info().page_size;
-  const std::size_t count = wanted / page_size + (wanted % page_size != 0 ? 1 : 0);
-  const std::size_t large = large_.evict(count, {}, chores);
+  const std::size_t large = large_.evict_bytes(wanted, chores);
   if (large > 0) planner_.note_release();
-  return (large + small_.heap().evict(count - large, {}, chores)) * page_size;
+  return large + small_.heap().evict_bytes(excess(wanted, large), chores);
 }
 
 Tick PlannedArena::idle_until(Occasion occasion) {
@@ -221,8 +222,9 @@ void PlannedArena::regrant() {
 }
 
 std::size_t PlannedArena::largest_free() {
-  if (Plan* plan = planner_.plan()) plan->disengage();
-  return std::max(large_.largest_free(), small_.heap().largest_free());
+  expose_idle_memory();
+  if (large_.largest_free() >= kSmallestLarge) return large_.largest_free();
+  return std::min(small_.heap().largest_free(), kSmallestLarge - context().options.alignment);
 }
 
 void PlannedArena::list(std::vector<ChunkInfo>& chunks) {

@@ -24,6 +24,7 @@ struct PlannedShared {
   PageSupply supply;
   std::vector<PlannedArena*> arenas;
   bool held_in_warmup = false;  // By set_warmup(true).
+  bool frozen_by_user = false;
   std::uint64_t plans_made = 0;
   // Those of arenas that have been closed.
   std::uint64_t past_large_requests = 0;
