@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <new>
 #include <utility>
-#include <vector>
 
 #include "strategy/block.h"
 
@@ -53,7 +52,7 @@ class LiveTable {
 
   [[gnu::noinline]] void grow() noexcept {
     grow_at_ *= 2;
-    std::vector<Block*> chains;
+    Table<Block*> chains;
     try {
       chains.resize(2 * buckets_.size());
     } catch (const std::bad_alloc&) {
@@ -66,7 +65,7 @@ class LiveTable {
     }
   }
 
-  std::vector<Block*> buckets_ = std::vector<Block*>(std::size_t{1} << kInitialBits);
+  Table<Block*> buckets_ = Table<Block*>(std::size_t{1} << kInitialBits);
   unsigned shift_ = 64 - kInitialBits;
   std::size_t count_ = 0;
   std::size_t grow_at_ = buckets_.size() / 2;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "support/table_allocator.h"
 #include "support/units.h"
 #include "warmalloc/stats.h"
 
@@ -124,13 +125,14 @@ class BlockPool {
 
  private:
   [[gnu::noinline]] void add_slab() {
-    constexpr std::size_t kSlabBlocks = 1024;
-    for (Block& block : slabs_.emplace_back(kSlabBlocks)) recycle(&block);
+    constexpr std::size_t kSmallSlabs = 32;
+    const std::size_t count = slabs_.size() < kSmallSlabs ? 1024 : 3 * kHugePage / sizeof(Block);
+    for (Block& block : slabs_.emplace_back(count)) recycle(&block);
   }
 
   Block* spare_ = nullptr;
   std::size_t spare_count_ = 0;
-  std::vector<std::vector<Block>> slabs_;
+  std::vector<Table<Block>> slabs_;
 };
 
 }  // namespace warmalloc::internal

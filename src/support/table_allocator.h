@@ -1,0 +1,42 @@
+// Host memory for tables that are read at random.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstddef>
+#include <new>
+#include <vector>
+
+#include "support/units.h"
+
+namespace warmalloc::internal {
+
+constexpr std::size_t kHugePage = 2 * kMiB;
+
+// With a million live blocks, most of a call is spent missing the TLB. Tables that large so ask for huge pages.
+template <class Item>
+struct TableAllocator {
+  using value_type = Item;
+
+  static Item* allocate(std::size_t count) {
+    void* memory = ::operator new(bytes(count), alignment(count));
+    if (bytes(count) >= kHugePage) madvise(memory, bytes(count), MADV_HUGEPAGE);
+    return static_cast<Item*>(memory);
+  }
+
+  static void deallocate(Item* items, std::size_t count) noexcept { ::operator delete(items, alignment(count)); }
+
+  bool operator==(const TableAllocator&) const = default;
+
+ private:
+  static std::size_t bytes(std::size_t count) { return count * sizeof(Item); }  // NOLINT(bugprone-sizeof-expression)
+  static std::align_val_t alignment(std::size_t count) {
+    constexpr std::size_t kCacheLine = 64;
+    return std::align_val_t{bytes(count) >= kHugePage ? kHugePage : kCacheLine};
+  }
+};
+
+template <class Item>
+using Table = std::vector<Item, TableAllocator<Item>>;
+
+}  // namespace warmalloc::internal
