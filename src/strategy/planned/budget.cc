@@ -26,12 +26,15 @@ constexpr double kFading = 0.9;
 // Until warmup is ended, the calls may be those of one long step with many micro-batches. They get this long to stop.
 constexpr int kBusyCyclesToSettle = 48;
 
+std::size_t with_slack(std::size_t peak_live, const Level& level) {
+  return peak_live + std::max(kMinSlack, static_cast<std::size_t>(static_cast<double>(peak_live) * level.slack));
+}
+
 }  // namespace
 
-std::size_t Budget::bytes(std::size_t peak_live) const {
-  const auto slack = static_cast<std::size_t>(static_cast<double>(peak_live) * kLevels[level_].slack);
-  return peak_live + std::max(kMinSlack, slack);
-}
+std::size_t Budget::bytes(std::size_t peak_live) const { return with_slack(peak_live, kLevels[level_]); }
+
+std::size_t Budget::most_bytes(std::size_t peak_live) { return with_slack(peak_live, kLevels.back()); }
 
 void Budget::turn(std::size_t live, std::size_t peak_live) {
   extreme_ = live;

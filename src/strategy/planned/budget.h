@@ -13,6 +13,8 @@ namespace warmalloc::internal {
 class Budget {
  public:
   std::size_t bytes(std::size_t peak_live) const;
+  // With the most slack that is ever given.
+  static std::size_t most_bytes(std::size_t peak_live);
 
   // Call it as live memory changes, at least at its extremes.
   void observe(std::size_t live, std::size_t peak_live) {

@@ -186,7 +186,9 @@ void PlannedArena::offer(Urge urge, const PagedHeap& taker, std::vector<Source>&
   constexpr std::uint64_t kLongAgo = 32;
   if (shared_.supply.budget().cycles() - last_active_cycle_ > kLongAgo) keeps_pages_ = false;
   const bool for_other_stream = taker.clock() != clock();
-  if (for_other_stream && keeps_pages_ && urge != Urge::desperate) return;
+  // Without a bound it would gather the pages of every short-lived stream, and the next would have to create more.
+  const bool hoards = large_.mapped_bytes() > Budget::most_bytes(context().allocated.high_water());
+  if (for_other_stream && keeps_pages_ && !hoards && urge != Urge::desperate) return;
   bool* robbed = for_other_stream ? &was_robbed_ : nullptr;
 
   Plan* plan = planner_.plan();
