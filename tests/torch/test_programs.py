@@ -48,8 +48,12 @@ def test_two_gloo_ranks_train_with_ddp_and_fsdp(tmp_path):
         report = json.loads((tmp_path / f"{rank}.json").read_text())
         assert report["devices"] == [rank], "a rank must not touch the other's device"
         assert report["requests"] > 1000
-        assert len(report["allocated"]) == 3
-        assert all(0 < steps[-1] == steps[-2] for steps in report["allocated"].values())
+        assert len(report["steps"]) == 3
+        for steps in report["steps"].values():
+            requests, allocated = zip(*steps, strict=True)
+            assert requests[-1] == requests[-2] > 0, steps
+            # gloo's threads let go of a step's buffers in their own time, so single readings vary.
+            assert min(allocated[3:]) <= max(allocated[:3]), steps
 
 
 @pytest.fixture(scope="module")

@@ -111,6 +111,7 @@ def test_a_waiting_block_is_active_but_not_allocated():
     assert stats["active_bytes.all.current"] - stats["allocated_bytes.all.current"] == SIZE
     states = [entry["state"] for segment in torch.cuda.memory_snapshot() for entry in segment["blocks"]]
     assert states.count("active_pending_free") == 1
+    reader.synchronize()
 
 
 @as_native

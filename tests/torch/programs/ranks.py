@@ -27,20 +27,21 @@ def train(wrap):
     layer = torch.nn.TransformerEncoderLayer(256, 4, batch_first=True, device="cuda")
     model = wrap(torch.nn.TransformerEncoder(layer, 2))
     optimizer = torch.optim.AdamW(model.parameters())
-    allocated = []
-    for _ in range(4):
+    steps = []
+    for _ in range(6):
+        torch.cuda.reset_accumulated_memory_stats()
         model(torch.ones(8, 128, 256, device="cuda")).sum().backward()
         optimizer.step()
         optimizer.zero_grad()
-        allocated.append(torch.cuda.memory_allocated())
-    return allocated
+        steps.append([torch.cuda.memory_stats()["allocation.all.allocated"], torch.cuda.memory_allocated()])
+    return steps
 
 
 dist.init_process_group("gloo")
 rank = dist.get_rank()
 torch.cuda.set_device(rank)
 report = {wrap.__name__: train(wrap) for wrap in (torch.nn.parallel.DistributedDataParallel, fsdp1, fsdp2)}
-report = {"allocated": report, "devices": warmalloc.active_devices(), "requests": warmalloc.stats(rank).allocations}
+report = {"steps": report, "devices": warmalloc.active_devices(), "requests": warmalloc.stats(rank).allocations}
 Path(sys.argv[1], f"{rank}.json").write_text(json.dumps(report))
 dist.barrier()
 dist.destroy_process_group()

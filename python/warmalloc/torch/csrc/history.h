@@ -84,7 +84,8 @@ class History {
     const auto skips = [&](const std::string& name) { return is_named(entry.action_, name); };
     if (!settings_.enabled || std::ranges::any_of(settings_.skipped_actions, skips)) return;
     if (settings_.when < caching::RecordContext::ALLOC) entry.context_ = nullptr;
-    append(entries_[entry.device_], std::move(entry));
+    std::deque<Entry>& ring = entries_[entry.device_];
+    append(ring, std::move(entry));
   }
 
   void annotate(const std::vector<std::pair<std::string, std::string>>& metadata) {
