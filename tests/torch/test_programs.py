@@ -4,7 +4,7 @@ import json
 import socket
 
 import pytest
-from torch_support import CAPACITY, GIB, PROGRAMS, python
+from torch_support import CAPACITY, GIB, MIB, PROGRAMS, python
 
 
 @pytest.fixture(scope="module")
@@ -52,8 +52,8 @@ def test_two_gloo_ranks_train_with_ddp_and_fsdp(tmp_path):
         for steps in report["steps"].values():
             requests, allocated = zip(*steps, strict=True)
             assert requests[-1] == requests[-2] > 0, steps
-            # gloo's threads let go of a step's buffers in their own time, so single readings vary.
-            assert min(allocated[3:]) <= max(allocated[:3]), steps
+            # gloo's threads let go of a layer's 5 MiB in their own time. Leaking one each step would add 25.
+            assert allocated[-1] - allocated[0] < 16 * MIB, steps
 
 
 @pytest.fixture(scope="module")
