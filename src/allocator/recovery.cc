@@ -44,7 +44,7 @@ void Core::recover(Attempt& attempt, OutOfMemory::Cause cause) {
   throw OutOfMemory(error);
 }
 
-// Waits until some pending block or idle memory comes free, or with `drain`, all that is pending on some stream.
+// Waits until some pending block or idle memory comes free, or with `drain`, all of it on every stream that moves.
 // Returns false if there is none to wait for.
 bool Core::wait_for_any(bool drain) {
   if (arenas_.capture_open()) return false;
@@ -53,9 +53,11 @@ bool Core::wait_for_any(bool drain) {
     tickets.push_back(std::move(ticket));
   // Each stream gets short turns first, so that one which is stuck does not hide another which would do.
   for (const milliseconds timeout : {milliseconds(100), milliseconds(2000), milliseconds(30000), Device::kForever}) {
+    bool reached = false;
     for (const Ticket& ticket : tickets) {
-      if (wait(ticket, timeout)) return true;
+      if (drain || !reached) reached = wait(ticket, timeout) || reached;
     }
+    if (reached) return true;
   }
   return false;
 }

@@ -27,4 +27,4 @@ add_adapter_test(rmm_test rmm_test.cc)
 target_include_directories(rmm_test SYSTEM BEFORE PRIVATE ${rmm}/librmm/include/rapids ${rmm}/librmm/include
                                                           ${rmm}/rapids_logger/include)
 target_link_libraries(rmm_test PRIVATE ${rmm}/librmm/lib64/librmm.so ${rmm}/rapids_logger/lib64/librapids_logger.so)
-target_link_options(rmm_test PRIVATE LINKER:--disable-new-dtags)
+target_link_options(rmm_test PRIVATE LINKER:--disable-new-dtags,--no-as-needed)
