@@ -106,7 +106,8 @@ template <class Key>
 Order descending(std::span<const Tenancy> blocks, const Key& key) {
   Order order(blocks.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](auto a, auto b) { return key(blocks[a]) > key(blocks[b]); });
+  std::sort(order.begin(), order.end(),
+            [&](auto a, auto b) { return std::pair(key(blocks[a]), b) > std::pair(key(blocks[b]), a); });
   return order;
 }
 
@@ -146,8 +147,10 @@ Packing pack(std::span<const Tenancy> blocks, std::size_t circle) {
   }
   // The blocks that stick out above the floor move to the front.
   for (Packing last = best; tries > 0 && worth_trying();) {
-    std::stable_partition(order.begin(), order.end(),
-                          [&](std::size_t index) { return last.offsets[index] + blocks[index].size > good_enough; });
+    const auto sticks_out = [&](std::size_t index) { return last.offsets[index] + blocks[index].size > good_enough; };
+    const Order before = order;
+    std::remove_copy_if(before.begin(), before.end(),
+                        std::copy_if(before.begin(), before.end(), order.begin(), sticks_out), sticks_out);
     last = pack_in_order(blocks, circle, order);
     if (last.height < best.height) best = last;
   }

@@ -82,7 +82,8 @@ class DriverPool {
       return handle_ && !ledger_.device_gone() && ledger_.observe(ledger_.device().pool_reserved(*handle_, bytes)).ok();
     };
     // If the driver will not say, twice, the least that can be true has to do until the next call.
-    if (!read() && !read()) bytes = std::max(reserved_, used_);
+    const bool at_first_try = read();
+    if (!at_first_try && !read()) bytes = std::max(reserved_, used_);
     ledger_.charge(excess(bytes, reserved_));
     ledger_.refund(excess(reserved_, bytes));
     reserved_ = bytes;

@@ -257,7 +257,7 @@ RangeSet PagedHeap::lend(const RangeSet& wanted) {
       while (next_wanted != wanted.ranges().end() && next_wanted->end <= block->address) ++next_wanted;
       if (next_wanted == wanted.ranges().end()) return lent;
       const Range range = intersection(range_of(block), *next_wanted);
-      if (range.empty() || !(is_free(block) || block->slot != Block::kNoSlot)) continue;
+      if (range.empty() || (!is_free(block) && block->slot == Block::kNoSlot)) continue;
 
       if (is_free(block)) {
         block = carve(block, range);
