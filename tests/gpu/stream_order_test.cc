@@ -93,12 +93,15 @@ class BrokenFences : public testing::Test {
     if (check == checks.end()) return false;
     const bool passes_intact = run_check(*check, open_cuda_device(0), strategy, {}).verdict == Outcome::Verdict::pass;
     const Outcome outcome = run_check(*check, std::make_shared<Broken>(), strategy, {});
-    standin_.set_lag(Standin::kUntilWaitedFor);  // Also runs what the check left queued, which may fault.
+    standin_.set_lag(kLagMs);  // Also runs what the check left queued, which may fault.
     standin_.take_fault();
     return passes_intact && outcome.verdict == Outcome::Verdict::fail;
   }
 
  private:
+  // Longer than a check takes to reach its race, and short enough for the allocator's timed waits to end.
+  static constexpr int kLagMs = 200;
+
   Standin standin_;
 };
 
