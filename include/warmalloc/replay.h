@@ -35,7 +35,7 @@ struct ReplayStep {
   std::uint64_t driver_calls = 0;
   std::uint64_t waits = 0;
   std::uint64_t pages_moved = 0;
-  bool warming = false;  // In warmup, or the first step after it.
+  bool warming = false;  // In warmup, or up to the end of the first whole step after it.
   bool settled = false;  // Not warming, and neither it nor the step before raised the live peak by more than 2 MiB.
 
   bool busy() const noexcept { return driver_calls > 0 || waits > 0; }

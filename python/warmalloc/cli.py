@@ -33,16 +33,27 @@ def _make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _drop_output() -> None:
+    """Or Python would complain again when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = _make_parser().parse_args(argv)
         status: int = arguments.run_command(arguments)
+        if arguments.command != "run":  # That one's output is the program's.
+            sys.stdout.flush()
     except (warmalloc.Error, warmalloc.OutOfMemoryError) as error:
         print(error_line(error), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:  # As in `warmalloc env | head`. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # As in `warmalloc env | head`.
+        _drop_output()
         return 128 + signal.SIGPIPE
+    except OSError as error:
+        print(f"warmalloc: {error}", file=sys.stderr)
+        _drop_output()
+        return 1
     return status

@@ -101,6 +101,7 @@ class Reader {
     Trace trace = std::move(builder_).finish();
     trace.alignment = alignment;
     if (trace.slots == 0 && version_ == 1) throw BadInput("the trace holds no allocations");
+    if (trace.slots == 0 && ended_) trace.warnings.emplace_back("the recorded process made no allocations");
     if (version_ == 1) end_warmup_by_convention(trace);
     estimate_steps(trace);
     return trace;
@@ -135,7 +136,7 @@ class Reader {
       const std::uint64_t id = table_.count(kBlock);
       if (seen_.contains(id)) throw BadInput("id %d is reused; each allocation needs an id of its own", id);
       seen_.insert(id);
-      builder_.allocate(id, table_.count(kBytes), table_.count_or_zero(kStream), table_.count_or_zero(kPool));
+      builder_.allocate(id, table_.count(kBytes), after_size(kStream), after_size(kPool));
     } else if (is_word(event, trace_format::kFree)) {
       builder_.free(live_id());
     } else if (is_word(event, trace_format::kUse)) {
@@ -149,6 +150,16 @@ class Reader {
       throw BadInput("%s needs the line \"# %s2\" above the header", quoted_excerpt(event),
                      std::string(trace_format::kVersionLabel));
     }
+  }
+
+  // An unquoted 4,096 spills into the next cell.
+  std::uint64_t after_size(Column column) const {
+    const std::string_view text = table_.text(column);
+    if (text.size() == 3 && text[0] == '0' && text.find_first_not_of("0123456789") == std::string_view::npos) {
+      throw BadInput("%s looks like the end of a size with a thousands separator. Save sizes as plain digits",
+                     quoted_excerpt(text));
+    }
+    return table_.count_or_zero(column);
   }
 
   bool read_recorded_call(std::string_view event) {

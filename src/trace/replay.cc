@@ -109,6 +109,7 @@ class Replayer {
     wanted_pool_ = event.pool;
     void* block = blocks_[event.slot] = allocator_.allocate(event.bytes, stream(event));
     wanted_pool_ = 0;
+    step_has_begun_ = true;
     if (device_.lagging()) device_.queue_work(event, block);
     requested_ += event.bytes;
     step_.max_requested = std::max(step_.max_requested, requested_);
@@ -152,6 +153,8 @@ class Replayer {
   }
 
   void warmup_ended(const Stats& now) {
+    // The first whole step after warmup may still settle a plan.
+    if (warming_ && step_has_begun_) next_step_is_warming_ = true;
     warming_ = false;
     if (result_.warmup_end) return;
     result_.warmup_end = result_.events;
@@ -164,7 +167,9 @@ class Replayer {
     step_.driver_calls = now.driver_calls - before_step_.driver_calls;
     step_.waits = now.waits - before_step_.waits;
     step_.pages_moved = now.pages_moved - before_step_.pages_moved;
-    result_.steps.push_back(std::exchange(step_, {.max_requested = requested_, .warming = warming_}));
+    const bool warming = std::exchange(next_step_is_warming_, false) || warming_;
+    result_.steps.push_back(std::exchange(step_, {.max_requested = requested_, .warming = warming}));
+    step_has_begun_ = false;
     before_step_ = now;
   }
 
@@ -186,6 +191,8 @@ class Replayer {
   ReplayResult result_;
   std::size_t requested_ = 0;
   bool warming_ = true;
+  bool step_has_begun_ = false;
+  bool next_step_is_warming_ = false;
   ReplayStep step_{.warming = true};
   Stats before_step_;
   TimelinePoint point_;

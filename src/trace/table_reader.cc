@@ -78,7 +78,9 @@ std::size_t TableReader::read_header(std::span<const Layout> layouts) {
   bool empty = true;
   for (auto line = lines_.next(); line && lines_.number() <= kMostLinesAboveHeader; line = lines_.next()) {
     if (line->find('\0') != std::string_view::npos) {
-      throw BadInput("this is binary data, not a CSV trace. For a PyTorch snapshot, use `warmalloc compare`");
+      throw BadInput(
+          "this is binary data, not a CSV trace. Give a PyTorch snapshot to `warmalloc compare`, as a file "
+          "and not through a pipe");
     }
     empty = empty && trimmed(*line).empty();
     for (const char separator : {',', ';', '\t', '|'}) {

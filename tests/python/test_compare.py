@@ -136,8 +136,8 @@ def test_replay_takes_strategies_in_any_spelling_and_obeys_flags():
 @pytest.mark.parametrize(
     ("arguments", "status", "cause"),
     [
-        (["--strategy", "best"], 1, "auto_growth_v2"),
-        (["--capacity", "lots"], 1, "--capacity"),
+        (["--strategy", "best"], 2, "auto_growth_v2"),
+        (["--capacity", "lots"], 2, "--capacity"),
         (["--warmup-steps", "11"], 1, "has 10 steps"),
         (["--max-events", "-1"], 2, "--max-events"),
         (["--gpu", "0", "--lag"], 2, "excludes"),
@@ -174,6 +174,21 @@ def test_steps_are_estimated_where_none_are_marked_and_never_made_up(saved):
     assert row(done, "auto_growth")[-2] == "-"
 
 
+def test_the_step_that_settles_the_plan_is_left_out_when_warmup_ends_in_mid_step(saved):
+    rows = gzip.decompress(RESNET.read_bytes()).replace(b"step,,,\n", b"")
+    assert results(compare(saved(rows), "--json"))["planned"]["driver_calls_per_step"] == 0
+
+
+def test_memory_scaling_applies_to_the_strategy_that_can_overflow():
+    found = results(compare(RESNET, "--json", "--capacity", "8GiB", FLAGS_warmalloc_memory_scaling="3"))
+    assert [name for name, result in found.items() if result["completed"]] == ["planned"]
+
+
+def test_a_full_disk_is_an_error_and_no_traceback():
+    command = ["sh", "-c", '"$0" -m warmalloc compare "$1" >/dev/full', sys.executable, FIXTURES / "rmm.csv"]
+    assert "No space left" in execute(command, status=1).stderr
+
+
 def test_a_recorded_process_replays_to_its_live_statistics(tmp_path):
     job = """
 import dataclasses, json, warmalloc
@@ -201,6 +216,8 @@ def test_errors_in_the_file_reach_the_user(saved, tmp_path):
     assert "line 2: bytes" in compare(path, status=1).stderr
     assert "No such file" in compare(tmp_path / "missing", status=1).stderr
     assert "overwrite the input" in compare(path, "--html", path, status=1).stderr
+    assert "would overwrite" in compare(RESNET, "--html", path, status=1).stderr
+    assert "--capacity" in compare(RESNET, "--capacity", "lots", status=2).stderr
     assert "cannot be written" in compare(path, "--html", tmp_path / "missing/page.html", status=1).stderr
 
 

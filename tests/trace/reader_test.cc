@@ -150,6 +150,7 @@ TEST(BadRows, NameTheLineAndTheCause) {
       {"alloc,2,-4096,0", "bytes \"-4096\" is negative"},
       {"alloc,2,4.000,0", "thousands separator"},
       {"alloc,2,\"4,096\",0", "thousands separator"},
+      {"alloc,2,4,096", "thousands separator"},
       {"alloc,2,4,096,1", "more cells than the header"},
       {"alloc,2,4.5,0", "fraction"},
       {"alloc,2,4 MB,0", "not a whole number"},

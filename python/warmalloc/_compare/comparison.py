@@ -16,8 +16,8 @@ _NONE_COMPLETED = 3  # The exit status, of warmalloc-replay too.
 _TIMELINE_POINTS = 900
 
 
-def _replay(trace: Path, arguments: argparse.Namespace) -> list[results.Replayed] | None:
-    """None if it failed. It writes its own progress, warnings and errors to standard error."""
+def _replay(trace: Path, arguments: argparse.Namespace) -> list[results.Replayed]:
+    """Exits if it fails. It writes its own progress, warnings and errors to standard error."""
     command = [
         str(_paths.program("warmalloc-replay")),
         "--json",
@@ -34,7 +34,10 @@ def _replay(trace: Path, arguments: argparse.Namespace) -> list[results.Replayed
     )
     if done.returncode < 0:
         raise Error(f"warmalloc-replay was ended by signal {-done.returncode}. If memory ran out, try --max-events")
-    return json.loads(done.stdout) if done.returncode in (0, _NONE_COMPLETED) else None
+    if done.returncode not in (0, _NONE_COMPLETED):
+        raise SystemExit(done.returncode)
+    replays: list[results.Replayed] = json.loads(done.stdout)
+    return replays
 
 
 def _read_snapshot(arguments: argparse.Namespace) -> snapshot.History:
@@ -48,7 +51,7 @@ def _read_snapshot(arguments: argparse.Namespace) -> snapshot.History:
     return history
 
 
-def _replay_history(history: snapshot.History, arguments: argparse.Namespace) -> list[results.Replayed] | None:
+def _replay_history(history: snapshot.History, arguments: argparse.Namespace) -> list[results.Replayed]:
     try:
         with tempfile.NamedTemporaryFile("w", prefix="snapshot-", suffix=".csv") as trace:
             history.write_trace(trace.file)
@@ -62,6 +65,9 @@ def _check_page_path(page: Path, source: Path) -> None:
     """Before the long work, not after."""
     if page.exists() and source.exists() and page.samefile(source):
         raise InvalidArgumentError(f"--html {page} would overwrite the input")
+    # As when `--html job-*.csv` expands to two traces.
+    if page.is_file() and page.stat().st_size > 0 and page.suffix.lower() not in (".html", ".htm"):
+        raise InvalidArgumentError(f"--html {page} would overwrite a file whose name does not end in .html")
     if page.is_dir() or not os.access(page if page.exists() else page.parent, os.W_OK):
         raise InvalidArgumentError(f"--html {page} cannot be written: name a file in a folder that exists")
 
@@ -79,9 +85,6 @@ def compare(arguments: argparse.Namespace) -> int:
     if history is None and arguments.device is not None:
         raise InvalidArgumentError("--device applies only to a PyTorch snapshot; other files hold one device")
     replays = _replay_history(history, arguments) if history else _replay(arguments.file, arguments)
-    if replays is None:
-        return 1
-
     found = [results.of_strategy(replayed) for replayed in replays]
     if history:
         found.append(results.of_pytorch(history, replays))

@@ -134,7 +134,7 @@ def remarks(replays: list[Replayed]) -> list[str]:
     if all(replayed["driver_calls_per_step"] is None for replayed in replays):
         found.append("Driver calls per step are unknown: too few steps are marked, or repeat, after warmup")
     else:
-        found.append("Driver calls per step leave out warmup and the one step after it")
+        found.append("Driver calls per step leave out warmup and the first whole step after it")
     endless = [replayed["strategy"] for replayed in replays if replayed["completed"] and replayed["warmup_end"] is None]
     if endless:
         remedy = ". To see it end, add --warmup-steps 3" if steps > 3 else ""

@@ -191,5 +191,7 @@ def read_history(snapshot: object, wanted_device: int | None, *, quiet: bool) ->
         notes.append(f"Requests for which PyTorch ran out of memory ({converter.out_of_memory_errors}) are left out")
     if any(segment.get("segment_pool_id", (0, 0)) not in ((0, 0), [0, 0]) for segment in segments):
         notes.append("Blocks of CUDA graphs' private pools are replayed as ordinary ones, which understates the peak")
+    if not converter.reserved_changes:
+        notes.append("The history has no segment entries, so PyTorch's row shows only what was reserved at the dump")
     reserved = _reserved_over_time(converter.reserved_changes, reserved_at_end, len(older))
     return History(device, older + converter.events, reserved, notes)

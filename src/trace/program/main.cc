@@ -17,6 +17,10 @@ namespace {
 constexpr const char* kCapacityFlag = "FLAGS_warmalloc_simulated_memory";
 constexpr int kNoneCompleted = 3;
 
+struct BadUsage : std::invalid_argument {
+  using std::invalid_argument::invalid_argument;
+};
+
 // An argument is spelt as the flag with the same meaning is.
 Options parse_as_flag(const std::string& argument, const std::string& flag, const std::string& value) {
   try {
@@ -24,7 +28,7 @@ Options parse_as_flag(const std::string& argument, const std::string& flag, cons
   } catch (const Error& error) {
     std::string message = error.what();
     if (const std::size_t at = message.find(flag); at != std::string::npos) message.replace(at, flag.size(), argument);
-    throw std::invalid_argument(message);
+    throw BadUsage(message);
   }
 }
 
@@ -79,7 +83,7 @@ Outcome measure(const Trace& trace, const Options& options, ReplaySettings setti
 }
 
 int run(const Arguments& arguments) {
-  Options options = options_from_environment(arguments.gpu.value_or(0));
+  const Options options = options_from_environment(arguments.gpu.value_or(0));
   const std::vector<Strategy> strategies = chosen_strategies(arguments);
   const ReplaySettings settings = chosen_settings(arguments, options);
   Report report;
@@ -94,8 +98,10 @@ int run(const Arguments& arguments) {
   report.warnings = trace.warnings;
   report.steps_estimated = trace.steps_estimated;
   for (const Strategy strategy : strategies) {
-    options.strategy = strategy;
-    report.outcomes.push_back(measure(trace, options, settings, arguments.min_capacity, progress));
+    Options own = options;
+    own.strategy = strategy;
+    if (strategy != Strategy::planned) own.memory_scaling = 1;  // The others cannot overflow to the host.
+    report.outcomes.push_back(measure(trace, own, settings, arguments.min_capacity, progress));
   }
   progress.erase();
 
@@ -122,6 +128,6 @@ int main(int argc, char** argv) {
     return warmalloc::program::run(std::get<warmalloc::program::Arguments>(parsed));
   } catch (const std::exception& error) {
     std::cerr << "warmalloc-replay: " << error.what() << '\n';
-    return 1;
+    return dynamic_cast<const warmalloc::program::BadUsage*>(&error) != nullptr ? 2 : 1;
   }
 }
