@@ -19,8 +19,9 @@ _LAUNCHERS = (
 )
 _OTHER_WAYS_TO_PIN = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
 
-# What an earlier call put into the environment, which a later one must not take for the user's choice.
-_exported: dict[str, str] = {}
+# Lists what earlier calls exported, which a later one, even in a child process, must not take for the user's choice.
+_EXPORTED = "WARMALLOC_EXPORTED_THREAD_SETTINGS"
+_USER = "environment"
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,7 @@ def configure_host_threads(trainer_count: int = 1) -> dict[str, str]:
     `trainer_count` is the number of trainers on this host. What the user has set stays. Call it before importing
     NumPy or a framework, which read the variables when they load.
     """
-    user_variables = {name: value for name, value in os.environ.items() if _exported.get(name) != value}
-    settings = choose_settings(trainer_count, read_topology(), user_variables)
+    settings = choose_settings(trainer_count, read_topology(), os.environ)
     values = {name: setting.value for name, setting in settings.items() if setting.value}
     changes = {name: value for name, value in values.items() if os.environ.get(name) != value}
     if changes and (loaded := [name for name in ("torch", "paddle", "numpy") if name in sys.modules]):
@@ -46,13 +46,15 @@ def configure_host_threads(trainer_count: int = 1) -> dict[str, str]:
             stacklevel=2,
         )
     os.environ.update(changes)
-    _exported.update(changes)
+    os.environ[_EXPORTED] = " ".join(f"{name}={values[name]}" for name in values if settings[name].source != _USER)
     return values
 
 
 def choose_settings(trainer_count: int, topology: Topology, environment: Mapping[str, str]) -> dict[str, Setting]:
     if not isinstance(trainer_count, int) or trainer_count < 1:
         raise InvalidArgumentError(f"trainer_count must be a whole number of at least 1, not {trainer_count!r}")
+    exported = environment.get(_EXPORTED, "").split()
+    environment = {name: value for name, value in environment.items() if f"{name}={value}" not in exported}
     threads = Setting(
         str(max(1, topology.usable_processors // trainer_count)),
         f"usable processors ({topology.usable_processors}) / trainers ({trainer_count})",
@@ -66,7 +68,7 @@ def choose_settings(trainer_count: int, topology: Topology, environment: Mapping
         "KMP_AFFINITY": _choose_affinity(trainer_count, topology, environment),
     }
     return {
-        name: Setting(environment[name], "environment") if environment.get(name) else setting
+        name: Setting(environment[name], _USER) if environment.get(name) else setting
         for name, setting in settings.items()
     }
 
@@ -82,7 +84,8 @@ def _choose_affinity(trainer_count: int, topology: Topology, environment: Mappin
     ranks = max(trainer_count, launched)
     if ranks == 1 and not rank:
         return Setting(f"granularity=fine,compact,{int(topology.hyper_threading)},0", _hyper_threading_is(topology))
-    if rank is None or rank >= ranks:
+    # Where the launcher started fewer, each of its processes starts several trainers, which inherit one rank.
+    if rank is None or rank >= ranks or launched < ranks:
         return Setting("none", "not pinned: this trainer's place among those on the host is not known")
     if len(topology.cores) < ranks:
         return Setting("none", "not pinned: there are more trainers than cores")

@@ -82,7 +82,15 @@ def test_ranks_get_cores_of_their_own(settings, cores, trainers, ranks):
     assert taken == cores
 
 
-@pytest.mark.parametrize(("trainers", "launcher"), [(2, {}), (1, {"LOCAL_RANK": "1"}), (8, {"LOCAL_RANK": "0"})])
+@pytest.mark.parametrize(
+    ("trainers", "launcher"),
+    [
+        (2, {}),
+        (1, {"LOCAL_RANK": "1"}),
+        (8, {"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "8"}),
+        (2, {"SLURM_LOCALID": "0", "SLURM_NTASKS_PER_NODE": "1"}),
+    ],
+)
 def test_ranks_that_cannot_be_kept_apart_are_not_pinned(settings, trainers, launcher):
     assert settings(HYPER_THREADED, trainers, **launcher)["KMP_AFFINITY"] == "none"
 
@@ -112,6 +120,16 @@ def test_sets_the_environment_and_can_be_called_again(python):
         assert (os.environ["OMP_NUM_THREADS"], os.environ["KMP_AFFINITY"]) == ("1", "none")
     """
     assert python.check(code, OMP_DYNAMIC="mine").stderr == ""
+
+
+def test_a_child_does_not_take_its_parents_settings_for_the_users(python):
+    code = """
+        import subprocess, sys
+        warmalloc.configure_host_threads()
+        child = "import warmalloc; print(warmalloc.configure_host_threads(trainer_count=2)['KMP_AFFINITY'])"
+        subprocess.run([sys.executable, "-c", child], check=True)
+    """
+    assert python.check(code).stdout == "none\n"
 
 
 def test_warns_when_it_comes_too_late(python):
