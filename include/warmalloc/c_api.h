@@ -28,7 +28,7 @@ enum {
 
 /* The first call for a device makes its allocator. Zero bytes give null, and so does a failure. */
 WARMALLOC_API int warmalloc_malloc(void** ptr, size_t bytes, int device, void* stream);
-/* Frees a block of any device. Never waits. Null is ignored. */
+/* Frees a block of any device. Never waits, unless FLAGS_free_idle_chunk is set. Null is ignored. */
 WARMALLOC_API int warmalloc_free(void* ptr);
 /* Says that `stream` uses the block too, so that its reuse also waits for that stream's work up to the free. */
 WARMALLOC_API int warmalloc_record_stream(void* ptr, void* stream);
@@ -69,7 +69,7 @@ typedef struct warmalloc_stats {
   uint64_t max_reserved_in_warmup;
   uint64_t max_reserved_after_warmup;
   uint64_t limit;
-  uint64_t reserve;
+  uint64_t reserve_floor;
   uint64_t address_space;
   uint64_t allocations;
   uint64_t frees;
@@ -98,6 +98,7 @@ typedef struct warmalloc_memory_info {
 WARMALLOC_API int warmalloc_get_stats(warmalloc_stats* out, size_t size, int device);
 WARMALLOC_API int warmalloc_reset_peak_stats(int device);
 
+/* For a device that is not in use, this creates a context but no allocator. */
 WARMALLOC_API int warmalloc_get_memory_info(warmalloc_memory_info* out, size_t size, int device);
 
 #ifdef __cplusplus

@@ -45,7 +45,8 @@ struct StreamInfo {
 };
 
 // Every method may be called from any thread, concurrently, and while another thread captures a graph.
-// A call that fails changes nothing. Only wait_fence and free may block on the device's work.
+// A call that fails changes nothing. wait_fence, free and unmap_pages may block on the device's work; any other call
+// that does holds up the allocator's other threads.
 class WARMALLOC_API Device {
  public:
   using Address = std::uintptr_t;
@@ -62,7 +63,7 @@ class WARMALLOC_API Device {
   virtual ~Device();
 
   virtual DeviceInfo info() const = 0;
-  virtual DeviceStatus free_memory(std::size_t& bytes) noexcept = 0;
+  virtual DeviceStatus available_memory(std::size_t& bytes) noexcept = 0;
 
   // Chunks. An address is aligned to 256 bytes, and to 512 if every size is a multiple of that.
   virtual DeviceStatus allocate(std::size_t bytes, Address& address) noexcept = 0;

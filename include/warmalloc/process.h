@@ -40,6 +40,11 @@ inline std::size_t max_allocated(int device = 0) { return stats(device).max_allo
 inline std::size_t max_reserved(int device = 0) { return stats(device).max_reserved; }
 
 inline void reserve(std::size_t bytes, int device = 0) { allocator(device).reserve(bytes); }
-inline MemoryInfo memory_info(int device = 0) { return allocator(device).memory_info(); }
+
+// For a device that is not in use, this creates a context but no allocator, so flags can still be set.
+WARMALLOC_API MemoryInfo memory_info(int device = 0);
+
+// Completes the recordings of FLAGS_warmalloc_trace so far, as exit does. Call it before _exit or exec.
+WARMALLOC_API void flush_traces() noexcept;
 
 }  // namespace warmalloc

@@ -37,7 +37,7 @@ class WARMALLOC_API SimulatedDevice : public Device {
 
   // One for each method of Device that stands for a driver call.
   enum class Call {
-    free_memory,
+    available_memory,
     allocate,
     free,
     inspect_stream,
@@ -138,7 +138,7 @@ class WARMALLOC_API SimulatedDevice : public Device {
   std::vector<std::string> violations() const;
 
   DeviceInfo info() const override;
-  DeviceStatus free_memory(std::size_t& bytes) noexcept override;
+  DeviceStatus available_memory(std::size_t& bytes) noexcept override;
   DeviceStatus allocate(std::size_t bytes, Address& address) noexcept override;
   DeviceStatus free(Address address) noexcept override;
   DeviceStatus inspect_stream(Stream stream, StreamInfo& info) noexcept override;

@@ -40,7 +40,7 @@ struct Stats {
   std::size_t max_reserved_after_warmup = 0;
 
   std::size_t limit = 0;          // The quota in force; 0 if there is none.
-  std::size_t reserve = 0;        // What reserve() keeps claimed.
+  std::size_t reserve_floor = 0;  // What reserve() keeps claimed.
   std::size_t address_space = 0;  // Virtual addresses held.
 
   std::uint64_t allocations = 0;

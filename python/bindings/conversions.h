@@ -53,7 +53,7 @@ inline py::object to_python(const Stats& from) {
                      WARMALLOC_FIELD(max_allocated), WARMALLOC_FIELD(max_reserved), WARMALLOC_FIELD(max_on_host),
                      WARMALLOC_FIELD(max_allocated_in_warmup), WARMALLOC_FIELD(max_allocated_after_warmup),
                      WARMALLOC_FIELD(max_reserved_in_warmup), WARMALLOC_FIELD(max_reserved_after_warmup),
-                     WARMALLOC_FIELD(limit), WARMALLOC_FIELD(reserve), WARMALLOC_FIELD(address_space),
+                     WARMALLOC_FIELD(limit), WARMALLOC_FIELD(reserve_floor), WARMALLOC_FIELD(address_space),
                      WARMALLOC_FIELD(allocations), WARMALLOC_FIELD(frees), WARMALLOC_FIELD(driver_calls),
                      WARMALLOC_FIELD(waits), WARMALLOC_FIELD(out_of_memory_errors), WARMALLOC_FIELD(large_requests),
                      WARMALLOC_FIELD(planned_requests), WARMALLOC_FIELD(plan_share), WARMALLOC_FIELD(pages_moved),

@@ -145,7 +145,7 @@ void bind_allocator(py::module_& module) {
       .def(
           "retire_stream", [](Allocator& self, Unsigned stream) { self.retire_stream(stream.pointer()); }, "stream"_a,
           unlocked)
-      .def("set_warmup", &Allocator::set_warmup, "on"_a, unlocked)
+      .def("set_warmup", &Allocator::set_warmup, "on"_a.none(false), unlocked)
       .def(
           "empty_cache", [](Allocator& self, Unsigned keep) { self.empty_cache(keep.value); }, "keep"_a = 0, unlocked)
       .def(
@@ -187,8 +187,8 @@ void bind_process(py::module_& module) {
           },
           "flags"_a)
       .def("effective_options", &effective_options, "device"_a = 0, unlocked)
-      .def("set_warmup", &set_warmup, "on"_a, unlocked)
-      .def("_set_warmup", &set_warmup, "on"_a, unlocked)
+      .def("set_warmup", &set_warmup, "on"_a.none(false), unlocked)
+      .def("_set_warmup", &set_warmup, "on"_a.none(false), unlocked)
       .def("empty_cache", &empty_cache, unlocked)
       .def("stats", &stats, "device"_a = 0, unlocked)
       .def("reset_peak_stats", &reset_peak_stats, "device"_a = 0, unlocked)
@@ -199,6 +199,7 @@ void bind_process(py::module_& module) {
       .def(
           "reserve", [](Unsigned size, int device) { reserve(size.value, device); }, "size"_a, "device"_a = 0, unlocked)
       .def("memory_info", &memory_info, "device"_a = 0, unlocked)
+      .def("flush_traces", &flush_traces, unlocked)
       .def("cuda_device_count", &cuda_device_count, unlocked);
 }
 

@@ -53,7 +53,10 @@ inline Options to_options(const py::kwargs& keywords) {
 
 inline Flags to_flags(const py::object& mapping) {
   Flags flags;
-  for (const auto& [name, value] : py::dict(mapping)) flags[py::str(name)] = py::str(value);
+  for (const auto& [name, value] : py::dict(mapping)) {
+    if (value.is_none()) throw Error(ErrorCode::invalid_option, std::string(py::str(name)) + " cannot be None");
+    flags[py::str(name)] = py::str(value);
+  }
   return flags;
 }
 

@@ -19,6 +19,8 @@ from warmalloc._paths import include_dir, library_dir
 from warmalloc._records import BlockInfo, ChunkInfo, MemoryInfo, OptionValue, Stats
 
 if TYPE_CHECKING:
+    from warmalloc import cupy as cupy
+    from warmalloc import torch as torch
     from warmalloc._core import (
         Allocator,
         SimulatedDevice,
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
         allocator,
         effective_options,
         empty_cache,
+        flush_traces,
         max_allocated,
         max_reserved,
         memory_info,
@@ -81,6 +84,7 @@ __all__ = [
     "configure_host_threads",
     "effective_options",
     "empty_cache",
+    "flush_traces",
     "include_dir",
     "library_dir",
     "max_allocated",

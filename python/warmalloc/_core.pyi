@@ -108,4 +108,7 @@ def reserve(size: int, device: int = 0) -> None:
     """Claims memory now and keeps it; 0 drops the claim. If it cannot be met, nothing more is held."""
 
 def memory_info(device: int = 0) -> MemoryInfo: ...
+def flush_traces() -> None:
+    """Completes the recordings so far, as exit does. Call it before os._exit."""
+
 def cuda_device_count() -> int: ...

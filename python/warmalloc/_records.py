@@ -29,7 +29,7 @@ class Stats:
     max_reserved_after_warmup: int
 
     limit: int  # The quota in force; 0 if there is none.
-    reserve: int  # What reserve() keeps claimed.
+    reserve_floor: int  # What reserve() keeps claimed.
     address_space: int
 
     allocations: int

@@ -30,7 +30,9 @@ std::vector<const char*> remedies(const OutOfMemory::Details& details, const Opt
   std::vector<const char*> ideas;
   if (details.request > details.device_total) ideas.push_back("checking the size, which is more than the whole card");
   if (details.cause == Cause::limit) {
-    ideas.push_back("a higher limit (FLAGS_gpu_memory_limit_mb, CUDA_DEVICE_MEMORY_LIMIT or the memory fraction)");
+    ideas.push_back(
+        "a higher limit (FLAGS_gpu_memory_limit_mb, CUDA_DEVICE_MEMORY_LIMIT, set_limit or PyTorch's "
+        "memory fraction)");
   }
   if (details.cause == Cause::headroom) ideas.push_back("a smaller FLAGS_warmalloc_headroom");
   if (excess(details.reserved, details.allocated) >= details.request) {

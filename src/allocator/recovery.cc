@@ -115,7 +115,7 @@ OutOfMemory Core::out_of_memory(std::size_t bytes, OutOfMemory::Cause cause) {
   for (const ArenaSet::Entry& entry : arenas_.entries()) {
     details.largest_free_block = std::max(details.largest_free_block, entry.arena->largest_free());
   }
-  if (ledger_.device_gone() || !ledger_.observe(device_->free_memory(details.device_free)).ok())
+  if (ledger_.device_gone() || !ledger_.observe(device_->available_memory(details.device_free)).ok())
     details.device_free = 0;
   return {details, out_of_memory_message(details, context_.options, policy_->strategy(), arenas_.capture_open())};
 }

@@ -26,7 +26,7 @@ Stats Core::stats() {
   stats.max_reserved_in_warmup = reserved.peak_in_warmup();
   stats.max_reserved_after_warmup = reserved.peak_after_warmup();
   stats.limit = ledger_.limit();
-  stats.reserve = ledger_.floor();
+  stats.reserve_floor = ledger_.floor();
   stats.allocations = allocations_;
   stats.frees = frees();
   stats.driver_calls = ledger_.driver_calls();

@@ -97,7 +97,7 @@ warmalloc_stats to_c(const warmalloc::Stats& stats) {
       .max_reserved_in_warmup = stats.max_reserved_in_warmup,
       .max_reserved_after_warmup = stats.max_reserved_after_warmup,
       .limit = stats.limit,
-      .reserve = stats.reserve,
+      .reserve_floor = stats.reserve_floor,
       .address_space = stats.address_space,
       .allocations = stats.allocations,
       .frees = stats.frees,

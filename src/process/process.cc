@@ -42,4 +42,8 @@ void reset_peak_stats(int device) {
   if (Allocator* made = registry::find(device)) made->reset_peak_stats();
 }
 
+MemoryInfo memory_info(int device) { return registry::memory_info(device); }
+
+void flush_traces() noexcept { registry::flush_traces(); }
+
 }  // namespace warmalloc

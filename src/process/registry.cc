@@ -59,10 +59,8 @@ void warn_of_late_changes() {
 // CUDA runtime shuts down. Static destructors that run later may still free their blocks.
 void at_exit() {
   is_exiting = true;
-  for_each([](Allocator& allocator) {
-    Core::of(allocator).flush_trace();
-    Core::of(allocator).abandon_device();
-  });
+  flush_traces();
+  for_each([](Allocator& allocator) { Core::of(allocator).abandon_device(); });
   const std::unique_lock lock(mutex, std::try_to_lock);
   if (lock) warn_of_late_changes();
 }
@@ -85,18 +83,17 @@ void after_fork_in_child() {
 
 [[gnu::constructor]] void watch_for_forks() { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); }
 
+// Call it without the mutex: a driver that starts may fork nvidia-modprobe, and before_fork takes the mutex.
 std::shared_ptr<Device> open_device(int device, const Options& options) {
+  if (is_exiting) throw Error(ErrorCode::no_device, "no allocator can be made while the process exits");
   if (options.device == DeviceKind::cuda) return open_cuda_device(device);
   return std::make_shared<SimulatedDevice>(
       SimulatedDevice::Config{.capacity = options.simulated_memory, .ordinal = device});
 }
 
-Allocator& make(int device) {
-  if (is_exiting) throw Error(ErrorCode::no_device, "no allocator can be made while the process exits");
-  warn_of_late_changes();
-  Flags flags = settings().flags();
+void make(int device, std::shared_ptr<Device> opened, Flags flags) {
   const Options options = parse_options(flags, device);
-  auto made = std::make_unique<Allocator>(open_device(device, options), options);
+  auto made = std::make_unique<Allocator>(std::move(opened), options);
   if (warmup) made->set_warmup(*warmup);
 
   // Nothing fails from here on.
@@ -111,7 +108,6 @@ Allocator& make(int device) {
   allocators_in_order_made[allocators_made++].store(allocator, std::memory_order_release);
   allocator_by_device[static_cast<std::size_t>(device)].store(allocator, std::memory_order_release);
   core_by_device[static_cast<std::size_t>(device)].store(core, std::memory_order_release);
-  return *allocator;
 }
 
 }  // namespace
@@ -134,10 +130,24 @@ Allocator* find(int device) {
 }
 
 Allocator& find_or_make(int device) {
-  if (Allocator* allocator = find(device)) return *allocator;
-  const std::lock_guard lock(mutex);
-  Allocator* made_meanwhile = find(device);
-  return made_meanwhile != nullptr ? *made_meanwhile : make(device);
+  while (find(device) == nullptr) {
+    Flags chosen = flags();
+    std::shared_ptr<Device> opened = open_device(device, parse_options(chosen, device));
+    const std::lock_guard lock(mutex);
+    if (find(device) == nullptr && chosen == settings().flags()) make(device, std::move(opened), std::move(chosen));
+  }
+  return *find(device);
+}
+
+MemoryInfo memory_info(int device) {
+  if (const Allocator* made = find(device)) return made->memory_info();
+  // A mere question must not claim the reserve, replace a trace or fix the flags.
+  Options options = parse_options(flags(), device);
+  options.initial_reserve = 0;
+  options.initial_reserve_fraction = 0;
+  options.trace.clear();
+  options.log_level = LogLevel::off;
+  return Allocator(open_device(device, options), options).memory_info();
 }
 
 Allocator* find_owner(const void* pointer) noexcept {
@@ -164,9 +174,16 @@ void set_flags(const Flags& changes) {
 }
 
 void set_warmup(bool on) {
-  const std::lock_guard lock(mutex);
-  warmup = on;
+  {
+    const std::lock_guard lock(mutex);
+    warmup = on;
+  }
+  // Unlocked, since a strategy may wait for its streams.
   for_each([&](Allocator& allocator) { allocator.set_warmup(on); });
+}
+
+void flush_traces() noexcept {
+  for_each([](Allocator& allocator) { Core::of(allocator).flush_trace(); });
 }
 
 const char* report_foreign_pointer(const char* action, const void* pointer) noexcept {

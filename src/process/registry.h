@@ -38,10 +38,12 @@ Allocator& find_or_make(int device);
 // Null if `pointer` is no live block.
 Allocator* find_owner(const void* pointer) noexcept;
 std::vector<int> active_devices();
+MemoryInfo memory_info(int device);
 
 Flags flags();
 void set_flags(const Flags& changes);
 void set_warmup(bool on);
+void flush_traces() noexcept;
 
 // Logs the misuse, and returns the same text, which lasts until the thread's next call.
 const char* report_foreign_pointer(const char* action, const void* pointer) noexcept;

@@ -50,7 +50,7 @@ void time_chunks(Device& device, CallTimer& time) {
   std::size_t free_bytes = 0;
   time("cudaMalloc", [&](std::size_t i) { return device.allocate(kChunk, chunks[i]); });
   time("cudaFree", [&](std::size_t i) { return device.free(chunks[i]); });
-  time("cudaMemGetInfo", [&](std::size_t) { return device.free_memory(free_bytes); });
+  time("cudaMemGetInfo", [&](std::size_t) { return device.available_memory(free_bytes); });
 }
 
 void time_pages(Device& device, CallTimer& time) {

@@ -120,7 +120,7 @@ std::size_t Ledger::ceiling() const {
 
 Ledger::Room Ledger::device_room() {
   std::size_t free = 0;
-  const DeviceStatus status = observe(device_.free_memory(free));
+  const DeviceStatus status = observe(device_.available_memory(free));
   if (!status.ok()) {
     // The figure is only advice, and vGPU libraries refuse it at times. The headroom cannot do without it.
     if (options_.headroom != 0 || device_gone_) require(status, "tell how much memory is free");
@@ -148,7 +148,7 @@ Refusal Ledger::admit(std::size_t bytes) {
 MemoryInfo Ledger::memory_info() {
   std::size_t free = 0;
   if (device_gone_) require({Code::shut_down, "its driver has shut down"}, "tell how much memory is free");
-  require(observe(device_.free_memory(free)), "tell how much memory is free");
+  require(observe(device_.available_memory(free)), "tell how much memory is free");
   return {.total = share(),
           .used = reserved_.current(),
           .free = std::min(room_under_limit(), excess(free, options_.headroom)),

@@ -259,7 +259,7 @@ TEST_F(AutoGrowth, ExactWarmupReusesOnlyEqualSizesAndReleasesTheRestEachTimeItEn
 class HostDevice final : public Device {
  public:
   DeviceInfo info() const override { return {.name = "host", .total_memory = kGiB}; }
-  DeviceStatus free_memory(std::size_t& bytes) noexcept override { return store(bytes, kGiB); }
+  DeviceStatus available_memory(std::size_t& bytes) noexcept override { return store(bytes, kGiB); }
   DeviceStatus allocate(std::size_t bytes, Address& address) noexcept override {
     return store(address, address_of(std::aligned_alloc(256, bytes)));
   }

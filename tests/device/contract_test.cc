@@ -77,8 +77,21 @@ TEST_P(DeviceContract, ACapturingStreamTakesNoFenceAndMemoryCanStillGrow) {
   EXPECT_TRUE(is(device().record_fence(fence, stream, 0), Code::capturing));
   const Address chunk = make().chunk(kMiB);
   Address from_other_thread = 0;
-  std::thread([&] { from_other_thread = make().chunk(kMiB); }).join();
+  const std::size_t page_size = device().info().page_size;
+  Address base = 0;
+  Device::Page page{};
+  std::thread([&] {
+    from_other_thread = make().chunk(kMiB);
+    if (page_size == 0) return;
+    base = make().addresses(page_size);
+    page = make().granted_page(base);
+  }).join();
   EXPECT_TRUE(program->end_capture(stream));
+  if (page_size != 0) {
+    must(device().unmap_pages(base, page_size));
+    must(device().destroy_page(page));
+    must(device().free_addresses(base, page_size));
+  }
   EXPECT_FALSE(make().inspect(stream).capturing);
   must(device().free(chunk));
   must(device().free(from_other_thread));
@@ -117,6 +130,7 @@ TEST_P(DeviceContract, APoolKeepsItsMemoryUntilItIsTrimmed) {
   const Device::Pool pool = make().pool();
   const Address block = make().pool_block(pool, step + 1, stream);
   EXPECT_EQ(make().pool_size(pool), 2 * step);
+  EXPECT_EQ(block % 512, 0U);
   must(device().pool_free(block, stream, make().inspect(stream).id));
   const Device::Fence fence = make().fence_on(stream);
   must(device().wait_fence(fence, Device::kForever));

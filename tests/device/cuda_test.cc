@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "device/cuda/driver.h"
 #include "device/cuda_stream.h"
 #include "device/standin.h"
 #include "device/support.h"
@@ -176,6 +177,24 @@ TEST_F(CudaOnStandin, ReportsWhatTheGpuCanDo) {
   EXPECT_TRUE(info.has_host_pages);
 }
 
+TEST_F(CudaOnStandin, PagesThatTheDriverOffersButRefusesAreNotUsed) {
+  const long bytes = standin.figure("current_bytes");
+  standin.fail("cuMemSetAccess", 1, 1, cudaErrorUnknown);
+  EXPECT_EQ(open_cuda_device(0)->info().page_size, kPage) << "pages without RDMA are the second choice";
+
+  standin.fail("cuMemCreate", 2, 1, cudaErrorInvalidValue);
+  const DeviceInfo without_host = open_cuda_device(0)->info();
+  EXPECT_EQ(without_host.page_size, kPage);
+  EXPECT_FALSE(without_host.has_host_pages);
+
+  standin.fail("cuMemCreate", 1, -1, cudaErrorMemoryAllocation);
+  EXPECT_EQ(open_cuda_device(0)->info().page_size, kPage) << "a full card keeps its pages";
+
+  standin.fail("cuMemSetAccess", 1, -1, cudaErrorUnknown);
+  EXPECT_EQ(Allocator(open_cuda_device(0), Options{}).stats().strategy, Strategy::auto_growth);
+  EXPECT_EQ(standin.figure("current_bytes"), bytes);
+}
+
 TEST_F(CudaOnStandin, HostPagesWorkWhenANeighbourHasTakenTheCard) {
   ASSERT_EQ(standin.set_neighbour(0, make().free_bytes()), 0);
   Device::Page page{};
@@ -290,6 +309,49 @@ TEST_F(CudaOnStandin, EmptyingTheCacheOfAnotherGpuWaitsForThatGpuAndKeepsTheCurr
     EXPECT_TRUE(has_run) << to_string(strategy);
     EXPECT_EQ(allocator.stats().reserved, 0U);
   }
+}
+
+TEST_F(CudaOnStandin, AThreadWithoutAContextGetsNoneOnAnUnusedGpu) {
+  const auto driver = internal::cuda::Driver::load();
+  for (const Strategy strategy : kStrategies) {
+    standin.take_used_devices();
+    CUcontext context = nullptr;
+    std::thread([&] {
+      driver.set_context(nullptr);
+      {
+        Allocator allocator(open_cuda_device(1), using_strategy(strategy));
+        allocator.deallocate(allocator.allocate(8 * kMiB));
+        allocator.empty_cache();
+      }
+      driver.get_context(&context);
+    }).join();
+    EXPECT_EQ(standin.take_used_devices(), 0b10U) << to_string(strategy);
+    EXPECT_EQ(context, nullptr);
+  }
+}
+
+TEST_F(CudaOnStandin, ABlockWaitsForAStreamOfAnotherGpuAndIsThenReleased) {
+  const std::shared_ptr<void> peer_stream = internal::create_cuda_stream(1);
+  const long events = standin.figure("events");
+  standin.set_lag(Standin::kUntilWaitedFor);
+  for (const Strategy strategy : kStrategies) {
+    SCOPED_TRACE(to_string(strategy));
+    Allocator allocator(device, using_strategy(strategy));
+    void* const block = allocator.allocate(8 * kMiB);
+    bool has_run = false;
+    const cudaHostFn_t note = [](void* flag) { *static_cast<bool*>(flag) = true; };
+    succeeds(cudaLaunchHostFunc(as_cuda(peer_stream.get()), note, &has_run));
+    allocator.record_stream(block, peer_stream.get());
+    allocator.deallocate(block);
+    void* const next = allocator.allocate(8 * kMiB);
+    EXPECT_NE(next, block);
+    EXPECT_FALSE(has_run);
+    allocator.deallocate(next);
+    allocator.empty_cache();
+    EXPECT_TRUE(has_run);
+    EXPECT_EQ(allocator.stats().reserved, 0U);
+  }
+  EXPECT_EQ(standin.figure("events"), events);
 }
 
 TEST_F(CudaOnStandin, AFailureOfAnyCudaCallDuringGrowthLeaksNothing) {

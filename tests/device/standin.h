@@ -23,6 +23,8 @@ struct Standin {
   decltype(nullgpu_set_neighbour)* set_neighbour = find<decltype(nullgpu_set_neighbour)>("nullgpu_set_neighbour");
   decltype(nullgpu_set_lag)* set_lag = find<decltype(nullgpu_set_lag)>("nullgpu_set_lag");
   decltype(nullgpu_take_fault)* take_fault = find<decltype(nullgpu_take_fault)>("nullgpu_take_fault");
+  decltype(nullgpu_take_used_devices)* take_used_devices =
+      find<decltype(nullgpu_take_used_devices)>("nullgpu_take_used_devices");
   decltype(nullgpu_can_access)* can_access = find<decltype(nullgpu_can_access)>("nullgpu_can_access");
 
   bool present() const { return fail != nullptr; }

@@ -95,7 +95,7 @@ struct Maker {
   }
   std::size_t free_bytes() const {
     std::size_t bytes = 0;
-    must(device.free_memory(bytes));
+    must(device.available_memory(bytes));
     return bytes;
   }
 };

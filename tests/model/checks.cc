@@ -57,7 +57,7 @@ void Model::on_growth() {
   const std::size_t held = device_->usage().bytes;
   expected_.max_reserved = std::max(expected_.max_reserved, held);
   const bool within_reserve =
-      held < expected_.reserve + std::max(setup_.device.page_size, kMiB) && (limit() == 0 || held <= limit());
+      held < expected_.reserve_floor + std::max(setup_.device.page_size, kMiB) && (limit() == 0 || held <= limit());
   require(has_room_for(held) || within_reserve, "grew to %d, past the limit of %d or into the headroom", held, limit());
 }
 
@@ -139,7 +139,7 @@ void Model::check_against_device(const Stats& stats) {
   require_equal("the larger phase's max_reserved",
                 std::max(stats.max_reserved_in_warmup, stats.max_reserved_after_warmup), stats.max_reserved);
   require_equal("out_of_memory_errors", stats.out_of_memory_errors, expected_.out_of_memory_errors);
-  require_equal("reserve", stats.reserve, expected_.reserve);
+  require_equal("reserve", stats.reserve_floor, expected_.reserve_floor);
   require(stats.allocated + stats.pending <= stats.reserved + stats.on_host, "more is in use than is held");
   require(stats.waits <= expected_.waits, "%d waits are reported, but %d were made", stats.waits, expected_.waits);
   require(stats.address_space <= usage.address_bytes, "more addresses are reported than are held");
@@ -147,10 +147,11 @@ void Model::check_against_device(const Stats& stats) {
   require(stats.pages_moved == 0 || setup_.options.page_moves, "pages moved though that is turned off");
 
   // Under a lower limit the reserve may shrink, and a neighbour may then keep it from growing back.
-  const bool over_limit = limit() != 0 && expected_.reserve > limit();
-  reserve_is_short_ = stats.reserved < expected_.reserve && (over_limit || (reserve_is_short_ && neighbour_seen_));
-  require(stats.reserved >= expected_.reserve || reserve_is_short_ || device_->injected_failures() > 0,
-          "reserved fell to %d, below the reserve of %d", stats.reserved, expected_.reserve);
+  const bool over_limit = limit() != 0 && expected_.reserve_floor > limit();
+  reserve_is_short_ =
+      stats.reserved < expected_.reserve_floor && (over_limit || (reserve_is_short_ && neighbour_seen_));
+  require(stats.reserved >= expected_.reserve_floor || reserve_is_short_ || device_->injected_failures() > 0,
+          "reserved fell to %d, below the reserve of %d", stats.reserved, expected_.reserve_floor);
 }
 
 void Model::follow_plans(const Stats& stats) {

@@ -16,7 +16,7 @@ Model::Model(const Setup& setup, Coverage& coverage, std::FILE* log) : setup_(se
       to_string(setup.options.strategy), setup.device.capacity, setup.options.memory_limit, setup.options.headroom,
       setup.options.initial_reserve, setup.device.page_size, setup.device.lagging, setup.options.page_moves);
   allocator_ = std::make_unique<Allocator>(device_, setup.options);
-  expected_.reserve = setup.options.initial_reserve;
+  expected_.reserve_floor = setup.options.initial_reserve;
   ++coverage_.programs;
 }
 
@@ -236,7 +236,7 @@ void Model::empty_cache(std::size_t keep_bytes) {
     note_device_error(error);
   }
   freeing_ = was_freeing;
-  const bool all_idle = live_.empty() && pools_.empty() && keep_bytes == 0 && expected_.reserve == 0;
+  const bool all_idle = live_.empty() && pools_.empty() && keep_bytes == 0 && expected_.reserve_floor == 0;
   if (!all_idle || depth_ > 1 || disturbed_ || device_->injected_failures() > 0) return;
   const Stats stats = allocator_->stats();
   require_equal("with no block left, the memory held after empty_cache", stats.reserved + stats.on_host, 0);
@@ -248,7 +248,7 @@ void Model::reserve(std::size_t bytes) {
   const std::size_t before = device_->usage().bytes;
   try {
     allocator_->reserve(bytes);
-    expected_.reserve = bytes;
+    expected_.reserve_floor = bytes;
   } catch (const OutOfMemory&) {
     require(disturbed_ || device_->injected_failures() > 0 || device_->usage().bytes <= before,
             "a reserve that failed kept memory");

@@ -217,9 +217,10 @@ class Program {
   // Calls that give something back are left to the sweep in tests/safety: when they fail, a leak is no fault.
   void inject_failure() {
     model_.inject({
-        .call = choices_.among({Call::allocate, Call::create_page, Call::map_page, Call::grant_access,
-                                Call::reserve_addresses, Call::pool_allocate, Call::free_memory, Call::inspect_stream,
-                                Call::create_fence, Call::record_fence, Call::query_fence, Call::wait_fence}),
+        .call =
+            choices_.among({Call::allocate, Call::create_page, Call::map_page, Call::grant_access,
+                            Call::reserve_addresses, Call::pool_allocate, Call::available_memory, Call::inspect_stream,
+                            Call::create_fence, Call::record_fence, Call::query_fence, Call::wait_fence}),
         .nth = choices_.between(1, 6),
 
     });

@@ -16,3 +16,9 @@ foreach(strategy planned auto_growth auto_growth_v2 cuda_malloc_async)
              COMMAND ${select} ${PROJECT_SOURCE_DIR}/tests/standin/run $<TARGET_FILE:c_program> ${strategy})
   endif()
 endforeach()
+
+if(CUDAToolkit_FOUND AND NOT WARMALLOC_SANITIZERS)
+  add_test(NAME CProgram.StartsADriverThatForks
+           COMMAND ${CMAKE_COMMAND} -E env NULLGPU_FORKS=1 ${PROJECT_SOURCE_DIR}/tests/standin/run
+                   $<TARGET_FILE:c_program> planned)
+endif()

@@ -83,6 +83,32 @@ TEST(Process, UnusedDevicesAreNeverOpened) {
   });
 }
 
+TEST(Process, AskingForMemoryInfoClaimsNothingAndLeavesTheFlagsOpen) {
+  in_new_process([] {
+    setenv("FLAGS_initial_gpu_memory_in_mb", "64", 1);
+    EXPECT_EQ(memory_info().used, 0U);
+    EXPECT_THAT(active_devices(), IsEmpty());
+    set_flags({{"FLAGS_gpu_memory_limit_mb", "128"}});
+    EXPECT_EQ(memory_info().total, 128 * kMiB);
+    c_malloc(1);
+    EXPECT_EQ(memory_info().used, 64 * kMiB);
+  });
+}
+
+TEST(Process, EndingWarmupOnOneDeviceHoldsUpNoOther) {
+  in_new_process([] {
+    setenv("FLAGS_use_auto_growth_v2", "1", 1);
+    deallocate(c_malloc(kMiB));
+    void* block = nullptr;
+    simulator().set_hook([&](SimulatedDevice::Call call) {
+      if (call == SimulatedDevice::Call::free) std::thread([&] { block = c_malloc(kMiB, 1); }).join();
+    });
+    set_warmup(false);
+    simulator().set_hook(nullptr);
+    EXPECT_NE(block, nullptr);
+  });
+}
+
 TEST(Process, BlocksFindTheirDevice) {
   in_new_process([] {
     setenv("CUDA_DEVICE_MEMORY_LIMIT_1", "64m", 1);

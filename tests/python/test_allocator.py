@@ -269,3 +269,10 @@ def test_the_stub_matches_the_extension():
 
     stub = warmalloc.library_dir().parent / "_core.pyi"
     assert in_stub(ast.parse(stub.read_text())) == in_extension(_core)
+
+
+def test_none_is_no_value_for_a_flag_or_for_warmup(simulator):
+    simulator.check("""
+        assert "cannot be None" in str(raised(ValueError, warmalloc.set_flags, {"FLAGS_warmalloc_trace": None}))
+        assert raised(TypeError, warmalloc.set_warmup, None)
+    """)

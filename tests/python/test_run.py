@@ -100,6 +100,25 @@ def test_follows_multiprocessing_into_fresh_interpreters(mocked, method):
     assert (result.stdout, len(result.stderr.splitlines())) == ("1\n", 3)
 
 
+@pytest.mark.parametrize("method", ["spawn", "fork", "forkserver"])
+def test_a_child_gives_its_summary_and_completes_its_trace(simulator, method):
+    code = f"""
+        import multiprocessing, warmalloc
+        def work():
+            warmalloc.allocator().allocate(1 << 30)
+        if __name__ == "__main__":
+            child = multiprocessing.get_context("{method}").Process(target=work)
+            child.start()
+            child.join()
+    """
+    write(simulator, "train.py", code)
+    result = simulator.warmalloc("run", "train.py", FLAGS_warmalloc_trace="job.csv")
+    assert result.stderr.count("peak allocated 1.00 GiB") == 1
+    replayed = simulator.warmalloc("compare", "job.csv")
+    assert "1.00 GiB" in replayed.stdout
+    assert "cut short" not in replayed.stderr
+
+
 def test_ends_with_three_lines_after_threads_and_a_failure(simulator):
     code = """
         import threading, warmalloc

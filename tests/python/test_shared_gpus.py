@@ -122,6 +122,14 @@ def test_hold_takes_several_cards_and_lets_go(card):
     assert final_ledger(card) == (8 * GiB, 0)
 
 
+def test_hold_and_memory_info_leave_the_jobs_trace_alone(card):
+    trace = card.folder / "job.csv"
+    trace.write_text("the job's trace")
+    card.warmalloc("hold", "--time", "0.1", FLAGS_warmalloc_trace=trace)
+    card.check("warmalloc.memory_info()", FLAGS_warmalloc_trace=trace)
+    assert trace.read_text() == "the job's trace"
+
+
 def test_hold_lets_go_on_ctrl_c(card):
     process = card.start("-m", "warmalloc", "hold", NULLGPU_LEDGER="ledger.json")
     assert "holding 14.40 GiB" in process.stdout.readline()

@@ -22,6 +22,16 @@ TEST_P(ReportedFaults, AGrowingWorkspaceDoesNotKeepItsOldCopies) {
   EXPECT_LE(stats().max_reserved, 2 * kGiB + 2 * kGiB / 10);
 }
 
+TEST_P(ReportedFaults, AStreamDoesNotTakeADevicesWorthOfAddresses) {
+  constexpr std::size_t kStreams = 1000;
+  start();
+  std::vector<void*> blocks;
+  blocks.reserve(kStreams);
+  for (std::size_t index = 0; index < kStreams; ++index) blocks.push_back(use(4 * kMiB, device->create_stream()));
+  EXPECT_LE(device->usage().address_bytes, kStreams * kGiB);
+  for (void* block : blocks) release(block);
+}
+
 TEST_P(ReportedFaults, HolesAddUpToALargeRequestWithoutMovingLiveData) {
   start(8 * kGiB + 64 * kMiB);
   const auto pages_under = [&](void* block) {

@@ -111,7 +111,7 @@ TEST_P(Reserve, ThatCannotBeMetLeavesTheOneBefore) {
   allocator->reserve(256 * kMiB);
   ASSERT_TRUE(device->set_neighbour_bytes(512 * kMiB));
   EXPECT_THROW(allocator->reserve(768 * kMiB), OutOfMemory);
-  EXPECT_EQ(stats().reserve, 256 * kMiB);
+  EXPECT_EQ(stats().reserve_floor, 256 * kMiB);
   EXPECT_EQ(held(), 256 * kMiB);
 }
 

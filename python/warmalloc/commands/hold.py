@@ -24,9 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    # The environment may describe the job that will follow; its reserve is not this command's.
+    # The environment may describe the job that will follow; its reserve and its trace are not this command's.
     warmalloc.set_flags(
-        {"FLAGS_initial_gpu_memory_in_mb": 0, "FLAGS_fraction_of_gpu_memory_to_use": arguments.fraction}
+        {
+            "FLAGS_initial_gpu_memory_in_mb": 0,
+            "FLAGS_fraction_of_gpu_memory_to_use": arguments.fraction,
+            "FLAGS_warmalloc_trace": "",
+        }
     )
     with contextlib.ExitStack() as claims, contextlib.suppress(KeyboardInterrupt):
         lines = [_claim(device, arguments.fraction, claims) for device in arguments.devices or _visible_devices()]

@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import functools
 import importlib
 import os
 import signal
@@ -47,8 +48,8 @@ def _attach(quiet: bool, is_child: bool) -> None:
     # Waiting for the program's own import lets it set CUDA_VISIBLE_DEVICES or a flag first.
     after_import("torch", _install)
     after_import("multiprocessing.spawn", lambda: _follow_children(quiet))
-    if not quiet:
-        atexit.register(_print_summary, os.getpid(), is_child)
+    after_import("multiprocessing.util", lambda: _finish_forked_children(quiet))
+    atexit.register(_finish, os.getpid(), quiet, is_child)
 
 
 def _install() -> None:
@@ -78,9 +79,30 @@ def _follow_children(quiet: bool) -> None:
     spawn["get_preparation_data"] = lambda name: {**prepare(name), "warmalloc": _AttachWhenUnpickled(quiet)}
 
 
-def _print_summary(owner: int, is_child: bool) -> None:
-    devices = warmalloc.active_devices() if "warmalloc._core" in sys.modules else []
+def _finish_forked_children(quiet: bool) -> None:
+    """They leave through os._exit, which runs multiprocessing's finalisers but no exit handler."""
+    util = sys.modules["multiprocessing.util"]
+
+    def in_child(_: object) -> None:
+        # One that inherits an allocator cannot use it, and would only repeat its parent's figures.
+        if not _active_devices():
+            util.Finalize(None, _finish, (os.getpid(), quiet, True), exitpriority=0)
+
+    util.register_after_fork(warmalloc, in_child)
+
+
+def _active_devices() -> list[int]:
+    return warmalloc.active_devices() if "warmalloc._core" in sys.modules else []
+
+
+@functools.cache  # In some children, both the finaliser and the exit handler run.
+def _finish(owner: int, quiet: bool, is_child: bool) -> None:
+    devices = _active_devices()
     if os.getpid() != owner or (is_child and not devices):
+        return
+    if is_child:
+        warmalloc.flush_traces()
+    if quiet:
         return
     lines = summarise({device: warmalloc.stats(device) for device in devices}, "torch" in sys.modules)
     prefix = f"warmalloc[rank {os.environ['RANK']}]" if "RANK" in os.environ else "warmalloc"

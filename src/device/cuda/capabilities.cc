@@ -5,6 +5,8 @@
 #include <bit>
 #include <optional>
 
+#include "absl/cleanup/cleanup.h"
+
 namespace warmalloc::internal::cuda {
 namespace {
 
@@ -22,7 +24,7 @@ constexpr auto kLocationHostNuma = static_cast<CUmemLocationType>(3);
 
 class Probe {
  public:
-  Probe(const Driver& driver, CUdevice device) : driver_(driver), device_(device) {}
+  Probe(const Driver& driver, CUdevice device, int ordinal) : driver_(driver), device_(device), ordinal_(ordinal) {}
 
   // Empty if the driver is too old to know the attribute.
   std::optional<int> attribute(CUdevice_attribute which) const {
@@ -33,16 +35,34 @@ class Probe {
 
   bool supports(CUdevice_attribute which) const { return attribute(which).value_or(0) != 0; }
 
-  // 0 if there are no such pages.
+  // 0 if there are no such pages. Some drivers offer pages that they then refuse, so one is tried.
   std::size_t page_size(const CUmemAllocationProp& page) const {
     std::size_t bytes = 0;
     if (driver_.get_granularity(&bytes, &page, CU_MEM_ALLOC_GRANULARITY_MINIMUM) != CUDA_SUCCESS) return 0;
-    return std::has_single_bit(bytes) ? std::max(bytes, kMinPageSize) : 0;
+    if (!std::has_single_bit(bytes)) return 0;
+    bytes = std::max(bytes, kMinPageSize);
+    const CUresult result = try_page(page, bytes);
+    // A card that is full now may have room later.
+    return result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY ? bytes : 0;
   }
 
  private:
+  CUresult try_page(const CUmemAllocationProp& page, std::size_t bytes) const {
+    CUdeviceptr address = 0;
+    if (const CUresult result = driver_.reserve_addresses(&address, bytes, bytes, 0, 0)) return result;
+    const absl::Cleanup free_addresses = [&] { driver_.free_addresses(address, bytes); };
+    CUmemGenericAllocationHandle handle = 0;
+    if (const CUresult result = driver_.create(&handle, bytes, &page, 0)) return result;
+    const absl::Cleanup release = [&] { driver_.release(handle); };
+    if (const CUresult result = driver_.map(address, bytes, 0, handle, 0)) return result;
+    const absl::Cleanup unmap = [&] { driver_.unmap(address, bytes); };
+    const CUmemAccessDesc access = page_access(ordinal_);
+    return driver_.set_access(address, bytes, &access, 1);
+  }
+
   const Driver& driver_;
   CUdevice device_;
+  int ordinal_;
 };
 
 CUmemAllocationProp page_in(CUmemLocationType location, int id) {
@@ -68,8 +88,13 @@ void find_pages(const Probe& probe, Capabilities& capabilities) {
   // Without this, a network card could not register our blocks as it can those of cudaMalloc.
   if (probe.supports(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)) {
     capabilities.device_page.allocFlags.gpuDirectRDMACapable = 1;
+    info.page_size = probe.page_size(capabilities.device_page);
   }
-  info.page_size = probe.page_size(capabilities.device_page);
+  // Under WSL2, drivers before R615 offer such pages and then refuse access to them.
+  if (info.page_size == 0) {
+    capabilities.device_page.allocFlags.gpuDirectRDMACapable = 0;
+    info.page_size = probe.page_size(capabilities.device_page);
+  }
 
   if (const std::optional<CUmemAllocationProp> host_page = find_host_page(probe)) {
     const std::size_t host_page_size = probe.page_size(*host_page);
@@ -91,7 +116,7 @@ DeviceStatus find_capabilities(const Driver& driver, int ordinal, Capabilities& 
   info.name = name.data();
   info.ordinal = ordinal;
 
-  const Probe probe(driver, device);
+  const Probe probe(driver, device, ordinal);
   if (probe.supports(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)) info.pool_granularity = kPoolGranularity;
   find_pages(probe, capabilities);
   return {};

@@ -1,6 +1,8 @@
 // Makes CUDA calls on one GPU, and leaves the calling thread as it was.
 #pragma once
 
+#include <optional>
+
 #include "device/cuda/driver.h"
 
 namespace warmalloc::internal::cuda {
@@ -16,6 +18,14 @@ class Context {
     CUdevice device = 0;
     const DeviceStatus status = to_status(driver.get_device(&device, ordinal));
     return status.ok() ? to_status(driver.retain_primary_context(&context_, device)) : status;
+  }
+
+  // The context that `stream` belongs to. Empty if that is this one, or cannot be told.
+  std::optional<Context> other_owner(const Driver& driver, cudaStream_t stream) const noexcept {
+    Context owner = *this;
+    void* green_context = nullptr;
+    if (driver.get_stream_context(stream, &owner.context_, &green_context) != CUDA_SUCCESS) return std::nullopt;
+    return owner.context_ == context_ ? std::nullopt : std::optional(owner);
   }
 
   // `body` returns a CUresult, a cudaError_t or a DeviceStatus.

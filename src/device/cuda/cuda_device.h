@@ -17,7 +17,7 @@ class CudaDevice : public Device {
   DeviceInfo info() const override { return capabilities_.info; }
 
   // memory.cc
-  DeviceStatus free_memory(std::size_t& bytes) noexcept override;
+  DeviceStatus available_memory(std::size_t& bytes) noexcept override;
   DeviceStatus allocate(std::size_t bytes, Address& address) noexcept override;
   DeviceStatus free(Address address) noexcept override;
   DeviceStatus reserve_addresses(std::size_t bytes, Address& address) noexcept override;

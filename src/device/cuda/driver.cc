@@ -37,6 +37,7 @@ Driver Driver::load() {
   find("cuDevicePrimaryCtxRetain", driver.retain_primary_context);
   find("cuCtxGetCurrent", driver.get_context);
   find("cuCtxSetCurrent", driver.set_context);
+  find("cuStreamGetCtx", driver.get_stream_context);
   find("cuEventQuery", driver.query_event);
   find("cuMemGetAllocationGranularity", driver.get_granularity);
   find("cuMemAddressReserve", driver.reserve_addresses);

@@ -19,6 +19,8 @@ struct Driver {
   decltype(&cuDevicePrimaryCtxRetain) retain_primary_context = nullptr;
   decltype(&cuCtxGetCurrent) get_context = nullptr;
   decltype(&cuCtxSetCurrent) set_context = nullptr;
+  // The lookup gives the version with the third parameter from CUDA 12.5 on. The older one ignores it.
+  CUresult (*get_stream_context)(CUstream stream, CUcontext* context, void** green_context) = nullptr;
   decltype(&cuEventQuery) query_event = nullptr;
   decltype(&cuMemGetAllocationGranularity) get_granularity = nullptr;
   decltype(&cuMemAddressReserve) reserve_addresses = nullptr;
@@ -29,6 +31,14 @@ struct Driver {
   decltype(&cuMemSetAccess) set_access = nullptr;
   decltype(&cuMemUnmap) unmap = nullptr;
 };
+
+inline CUmemAccessDesc page_access(int ordinal) {
+  CUmemAccessDesc access{};
+  access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  access.location.id = ordinal;
+  access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  return access;
+}
 
 // The runtime and the driver give the same numbers the same meaning.
 DeviceStatus describe_failure(cudaError_t error) noexcept;

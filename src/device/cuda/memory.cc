@@ -10,14 +10,6 @@ namespace {
 
 using Code = DeviceStatus::Code;
 
-CUmemAccessDesc page_access(int ordinal) {
-  CUmemAccessDesc access{};
-  access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  access.location.id = ordinal;
-  access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-  return access;
-}
-
 DeviceStatus open_pool_to(cudaMemPool_t pool, int peer) {
   cudaMemAccessDesc access{};
   access.location.type = cudaMemLocationTypeDevice;
@@ -39,7 +31,7 @@ cudaMemPoolProps pool_properties(int ordinal, [[maybe_unused]] std::size_t max_b
 
 }  // namespace
 
-DeviceStatus CudaDevice::free_memory(std::size_t& bytes) noexcept {
+DeviceStatus CudaDevice::available_memory(std::size_t& bytes) noexcept {
   std::size_t free_bytes = 0;
   std::size_t total_bytes = 0;
   const DeviceStatus status = context_.run_relaxed([&] { return cudaMemGetInfo(&free_bytes, &total_bytes); });

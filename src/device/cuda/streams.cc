@@ -46,6 +46,21 @@ DeviceStatus enqueue_after(Stream handle, std::uint64_t id, const Enqueue& enque
   return status.ok() ? to_status(enqueue(stream)) : status;
 }
 
+// An event can be recorded only in its own context, but waited for in any. So a stream of ours follows theirs.
+DeviceStatus record_behind(cudaEvent_t fence, cudaStream_t theirs, const Context& owner) {
+  cudaEvent_t event = nullptr;
+  DeviceStatus status = owner.run([&] { return cudaEventCreateWithFlags(&event, cudaEventDisableTiming); });
+  if (!status.ok()) return status;
+  cudaStream_t follower = nullptr;
+  status = owner.run([&] { return cudaEventRecord(event, theirs); });
+  if (status.ok()) status = to_status(cudaStreamCreateWithFlags(&follower, cudaStreamNonBlocking));
+  if (status.ok()) status = to_status(cudaStreamWaitEvent(follower, event, 0));
+  if (status.ok()) status = to_status(cudaEventRecord(fence, follower));
+  if (follower != nullptr) static_cast<void>(to_status(cudaStreamDestroy(follower)));
+  static_cast<void>(to_status(cudaEventDestroy(event)));
+  return status;
+}
+
 }  // namespace
 
 DeviceStatus CudaDevice::inspect_stream(Stream stream, StreamInfo& info) noexcept {
@@ -72,7 +87,14 @@ DeviceStatus CudaDevice::destroy_fence(Fence fence) noexcept {
 }
 
 DeviceStatus CudaDevice::record_fence(Fence fence, Stream stream, std::uint64_t stream_id) noexcept {
-  const auto record = [&](cudaStream_t target) { return cudaEventRecord(std::bit_cast<cudaEvent_t>(fence), target); };
+  auto* const event = std::bit_cast<cudaEvent_t>(fence);
+  const auto record = [&](cudaStream_t target) {
+    const cudaError_t error = cudaEventRecord(event, target);
+    const DeviceStatus status = to_status(error);
+    if (error != cudaErrorInvalidResourceHandle) return status;
+    const std::optional<Context> owner = context_.other_owner(driver_, target);
+    return owner ? context_.run_relaxed([&] { return record_behind(event, target, *owner); }) : status;
+  };
   return context_.run([&] { return enqueue_after(stream, stream_id, record); });
 }
 

@@ -22,10 +22,10 @@ bool is_forbidden_during_capture(Call call) {
 
 const char* to_string(Call call) noexcept {
   static constexpr std::array kNames = {
-      "free_memory",   "allocate",    "free",         "inspect_stream",    "create_fence",   "destroy_fence",
-      "record_fence",  "query_fence", "wait_fence",   "reserve_addresses", "free_addresses", "create_page",
-      "destroy_page",  "map_page",    "grant_access", "unmap_pages",       "create_pool",    "destroy_pool",
-      "pool_allocate", "pool_free",   "pool_trim",    "pool_reserved",     "enable_peer"};
+      "available_memory", "allocate",    "free",         "inspect_stream",    "create_fence",   "destroy_fence",
+      "record_fence",     "query_fence", "wait_fence",   "reserve_addresses", "free_addresses", "create_page",
+      "destroy_page",     "map_page",    "grant_access", "unmap_pages",       "create_pool",    "destroy_pool",
+      "pool_allocate",    "pool_free",   "pool_trim",    "pool_reserved",     "enable_peer"};
   static_assert(kNames.size() == static_cast<std::size_t>(Call::enable_peer) + 1);
   const auto index = static_cast<std::size_t>(call);
   return index < kNames.size() ? kNames[index] : "unknown";
@@ -85,8 +85,8 @@ DeviceInfo SimulatedDevice::info() const {
           .has_host_pages = config.page_size != 0 && config.host_capacity != 0};
 }
 
-DeviceStatus SimulatedDevice::free_memory(std::size_t& bytes) noexcept {
-  return state_->serve(Call::free_memory, [&] {
+DeviceStatus SimulatedDevice::available_memory(std::size_t& bytes) noexcept {
+  return state_->serve(Call::available_memory, [&] {
     bytes = state_->machine.device.available();
     return DeviceStatus{};
   });

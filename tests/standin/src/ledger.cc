@@ -51,6 +51,7 @@ Machine::Machine() : devices_(device_count()), neighbours_(device_count()) {
 
 CUresult Machine::begin_call(const char* name) {
   ++calls_[name];
+  use_current_context();
   if (fault_) return fault_;
   if (failure_.times == 0 || (!failure_.name.empty() && failure_.name != name)) return CUDA_SUCCESS;
   if (failure_.nth > 1) {
@@ -95,6 +96,7 @@ void nullgpu_fail(const char* function, long nth, long times, int error) {
 
 int nullgpu_set_neighbour(int device, size_t bytes) { return nullgpu::Locked()->set_neighbour(device, bytes); }
 void nullgpu_set_lag(int milliseconds) { nullgpu::Locked()->set_lag(milliseconds); }
+unsigned long long nullgpu_take_used_devices() { return nullgpu::used_devices.exchange(0); }
 int nullgpu_take_fault() { return nullgpu::Locked()->take_fault(); }
 
 int nullgpu_can_access(int device, const void* pointer, size_t bytes) {
