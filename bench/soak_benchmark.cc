@@ -19,7 +19,7 @@ namespace {
 
 constexpr std::size_t kMiB = std::size_t{1} << 20U;
 constexpr std::size_t kSteps = 100'000;
-constexpr std::size_t kWindows = 10;
+constexpr int kWindows = 10;
 
 // Twelve layers, forward and backward, with a batch that a second stream fetches.
 class NoisyJob {
@@ -93,10 +93,10 @@ struct Window {
   std::clock_t time = 0;
 };
 
-Window run_window(NoisyJob& job, const SimulatedDevice& device) {
+Window run_window(NoisyJob& job, const SimulatedDevice& device, std::size_t steps) {
   Window window;
   const std::clock_t start = std::clock();
-  for (std::size_t step = 0; step < kSteps / kWindows; ++step) {
+  for (std::size_t step = 0; step < steps; ++step) {
     job.step();
     const SimulatedDevice::Usage usage = device.usage();
     window.reserved = std::max(window.reserved, usage.bytes);
@@ -115,7 +115,8 @@ void soak(benchmark::State& state, Strategy strategy) {
   Allocator allocator(device, {.strategy = strategy});
   NoisyJob job(*device, allocator);
   std::vector<Window> windows;
-  while (state.KeepRunningBatch(kSteps / kWindows)) windows.push_back(run_window(job, *device));
+  const auto steps = state.max_iterations / kWindows;
+  while (state.KeepRunningBatch(steps)) windows.push_back(run_window(job, *device, steps));
 
   const auto growth = [&](auto Window::*figure) {
     return static_cast<double>(windows.back().*figure) / static_cast<double>(windows[1].*figure);
@@ -129,6 +130,8 @@ void soak(benchmark::State& state, Strategy strategy) {
 }
 
 BENCHMARK_CAPTURE(soak, planned, Strategy::planned)->Iterations(kSteps);
+// A stream with one request a step takes more than 100,000 steps to fill its history.
+BENCHMARK_CAPTURE(soak, planned, Strategy::planned)->Iterations(10 * kSteps);
 BENCHMARK_CAPTURE(soak, auto_growth, Strategy::auto_growth)->Iterations(kSteps);
 BENCHMARK_CAPTURE(soak, auto_growth_v2, Strategy::auto_growth_v2)->Iterations(kSteps);
 BENCHMARK_CAPTURE(soak, cuda_malloc_async, Strategy::cuda_malloc_async)->Iterations(kSteps);

@@ -103,7 +103,7 @@ Block* Core::obtain(std::size_t bytes, const std::shared_ptr<Timeline>& timeline
     if (growth.refusal) {
       recover(attempt, *growth.refusal);
     } else if (growth.wait.outstanding()) {
-      attempt.leeway.may_wait = wait_to_save_memory(attempt, growth.wait);
+      attempt.leeway.may_wait = wait_to_save_memory(attempt, arena, growth.wait);
     } else {
       run(chores);
     }

@@ -154,9 +154,9 @@ class Core {
   OutOfMemory out_of_memory(std::size_t bytes, OutOfMemory::Cause cause);
 
   // release.cc
-  void run(Chores& chores);                                            // Unlocks.
-  bool wait(const Ticket& ticket, std::chrono::milliseconds timeout);  // Unlocks.
-  bool wait_to_save_memory(Attempt& attempt, const Ticket& ticket);    // Unlocks.
+  void run(Chores& chores);                                                              // Unlocks.
+  bool wait(const Ticket& ticket, std::chrono::milliseconds timeout);                    // Unlocks.
+  bool wait_to_save_memory(Attempt& attempt, const Arena& arena, const Ticket& ticket);  // Unlocks.
   std::vector<Ticket> idle_tickets(Occasion occasion);
   bool release_finished(std::size_t target, Occasion occasion);  // Unlocks.
   void trim(std::size_t keep_bytes);                             // Unlocks.

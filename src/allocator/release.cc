@@ -46,13 +46,13 @@ bool Core::wait(const Ticket& ticket, std::chrono::milliseconds timeout) {
 }
 
 // A wait that only saves memory. It times out, because a collective on that stream may need this thread's next launch.
-bool Core::wait_to_save_memory(Attempt& attempt, const Ticket& ticket) {
+bool Core::wait_to_save_memory(Attempt& attempt, const Arena& arena, const Ticket& ticket) {
   constexpr int kMaxContestedWaits = 4;
   if (count_round(attempt) > kMaxContestedWaits) return false;
   Timeline& timeline = timeline_of(ticket.clock);
   if (streams_.reached(timeline, ticket.tick)) return true;
   // Blocks that are pending in every step would cost a wait in every step, so a settled job gets memory for them.
-  if (!context_.warmup && shared_.pending_bytes() >= attempt.bytes) return false;
+  if (!context_.warmup && shared_.pending_bytes_of(arena) >= attempt.bytes) return false;
   if (timeline.stalled_at > timeline.done || context_.options.move_wait_ms <= 0) return false;
   if (wait(ticket, std::chrono::milliseconds(context_.options.move_wait_ms))) return true;
   timeline.stalled_at = ticket.tick;

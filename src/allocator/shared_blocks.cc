@@ -38,6 +38,14 @@ void SharedBlocks::reclaim_slow() noexcept {
   std::erase_if(queues_, [](const Queue& queue) { return queue.waits.empty(); });
 }
 
+std::size_t SharedBlocks::pending_bytes_of(const Arena& arena) const {
+  std::size_t bytes = 0;
+  for (const auto& [block, timelines] : uses_) {
+    if (block->arena == &arena && block->state == Block::State::pending) bytes += block->size;
+  }
+  return bytes;
+}
+
 std::vector<Ticket> SharedBlocks::oldest_tickets() const {
   std::vector<Ticket> tickets;
   for (const Queue& queue : queues_) {

@@ -39,6 +39,7 @@ class SharedBlocks {
   // For each stream, what the newest waits for.
   std::vector<Ticket> newest_tickets() const;
   std::size_t pending_bytes() const { return pending_bytes_; }
+  std::size_t pending_bytes_of(const Arena& arena) const;
 
  private:
   struct Wait {

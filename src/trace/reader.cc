@@ -93,6 +93,9 @@ class Reader {
       throw BadInput("the file is larger than the limit of %s; replay its start with --max-events",
                      format_bytes(kLargestText));
     }
+    // Growing by doubling would touch every page of a long trace twice.
+    constexpr std::size_t kBytesInAShortRow = 16;
+    if (max_events_ == 0 && !rmm) builder_.expect(lines_.file_size() / kBytesInAShortRow);
     read_rows(rmm ? &Reader::read_rmm_row : &Reader::read_trace_row);
     if (older_blocks_ > 0) {
       builder_.warn(absl::StrFormat("the log starts late. Blocks that it only frees (%d) count as live from its start",

@@ -131,6 +131,17 @@ TEST_F(Rig, GrowthThatFailsBesideACaptureUnmapsNothingAndLosesNothing) {
   }
 }
 
+TEST_F(Rig, AnotherStreamsPendingBlockIsNoReasonToGrowPastTheBudget) {
+  start();
+  allocator->set_warmup(false);
+  Stream loader = device->create_stream();
+  void* batch = use(64 * kMiB, loader);
+  also_use_on(device->create_stream(), batch, 64 * kMiB);
+  release(batch);
+  for (int pass = 0; pass < 10; ++pass) release(use(32 * kMiB, device->create_stream()));
+  EXPECT_LE(stats().max_reserved, 128 * kMiB);
+}
+
 TEST_F(Rig, AddressesThatTheDriverWouldNotTakeBackAreOfferedAgainAtTeardown) {
   start();
   release(use(4 * kMiB, device->create_stream()));
