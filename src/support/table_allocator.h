@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <cstddef>
+#include <memory>
 #include <new>
 #include <vector>
 
@@ -13,6 +14,13 @@ namespace warmalloc::internal {
 
 constexpr std::size_t kHugePage = 2 * kMiB;
 
+// Only advice, for the whole huge pages within the memory.
+inline void prefer_huge_pages(void* memory, std::size_t bytes) {
+  if (std::align(kHugePage, kHugePage, memory, bytes) != nullptr) {
+    madvise(memory, round_down(bytes, kHugePage), MADV_HUGEPAGE);
+  }
+}
+
 // With a million live blocks, most of a call is spent missing the TLB. Tables that large so ask for huge pages.
 template <class Item>
 struct TableAllocator {
@@ -20,7 +28,7 @@ struct TableAllocator {
 
   static Item* allocate(std::size_t count) {
     void* memory = ::operator new(bytes(count), alignment(count));
-    if (bytes(count) >= kHugePage) madvise(memory, bytes(count), MADV_HUGEPAGE);
+    prefer_huge_pages(memory, bytes(count));
     return static_cast<Item*>(memory);
   }
 

@@ -31,8 +31,8 @@ enum Column : std::uint8_t { kEvent, kBlock, kBytes, kStream, kPool };
 class IdSet {
  public:
   bool contains(std::uint64_t id) const {
-    const auto run = std::ranges::lower_bound(runs_, id, {}, &Run::last);
-    return run != runs_.end() && (run->first <= id || stragglers_.contains(id));
+    if (runs_.empty() || id > runs_.back().last) return false;
+    return std::ranges::lower_bound(runs_, id, {}, &Run::last)->first <= id || stragglers_.contains(id);
   }
 
   void insert(std::uint64_t id) {

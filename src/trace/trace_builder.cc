@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "support/format.h"
+#include "support/table_allocator.h"
 #include "trace/bad_input.h"
 
 namespace warmalloc::internal {
@@ -14,6 +15,11 @@ constexpr std::uint64_t kLargestRequest = std::uint64_t{1} << 48U;
 constexpr std::size_t kMostStreams = 65536;
 
 }  // namespace
+
+void TraceBuilder::expect(std::size_t events) {
+  trace_.events.reserve(events);
+  prefer_huge_pages(trace_.events.data(), events * sizeof(TraceEvent));
+}
 
 void TraceBuilder::allocate(std::uint64_t block, std::uint64_t bytes, std::uint64_t stream, std::uint64_t pool) {
   TraceEvent event = allocation(bytes, stream);

@@ -16,7 +16,7 @@ class TraceBuilder {
  public:
   bool is_live(std::uint64_t block) const { return live_.contains(block); }
   std::size_t size_of(std::uint64_t block) const { return live_.at(block).bytes; }
-  void expect(std::size_t events) { trace_.events.reserve(events); }
+  void expect(std::size_t events);
   std::size_t events() const { return trace_.events.size(); }
 
   void allocate(std::uint64_t block, std::uint64_t bytes, std::uint64_t stream, std::uint64_t pool);
