@@ -30,10 +30,11 @@ std::optional<std::uint32_t> Planner::locate(std::size_t size) {
   return plan_->locate(size, history_.live());
 }
 
-// A search reads the whole history, so searches get rarer the longer there is no good plan.
+// A search reads the whole history, so searches get rarer the longer that is, and the longer there is no good plan.
 std::size_t Planner::search_interval() const {
-  return std::max(kMinCoverage / 2,
-                  std::min<std::size_t>(history_.end() - unplanned_since_, History::kMaxCapacity) / 4);
+  constexpr std::size_t kMostReadsPerRequest = 32;
+  const std::size_t unplanned = std::min<std::size_t>(history_.end() - unplanned_since_, History::kMaxCapacity);
+  return std::max({kMinCoverage / 2, unplanned / 4, history_.size() / kMostReadsPerRequest});
 }
 
 Planner::Outcome Planner::review() {
