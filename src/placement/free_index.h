@@ -71,6 +71,12 @@ class FreeIndex {
   // The next in order of size, then address.
   Node* after(const Node* node) const noexcept { return first_from(node->size, node->address + 1); }
 
+  // Visits the nodes that fit, in that order, until `visit` returns false. Far faster than repeating `after`.
+  template <class Visit>
+  void for_each_fit(std::size_t size, const Visit& visit) const {
+    for (std::size_t bin = bin_of(size); bin != kNoBin && visit_fits(bins_[bin], size, visit);) bin = bin_above(bin);
+  }
+
   Node* largest() const noexcept {
     if (words_in_use_ == 0) return nullptr;
     const std::size_t word = highest_bit(words_in_use_);
@@ -83,6 +89,7 @@ class FreeIndex {
   static constexpr std::size_t kWordBits = 64;
   static constexpr std::size_t kStepBits = 5;  // 32 bins to a power of two.
   static constexpr std::size_t kWords = 28;    // Enough bins for any size_t.
+  static constexpr std::size_t kNoBin = SIZE_MAX;
 
   static constexpr std::uint64_t bit(std::size_t index) { return std::uint64_t{1} << index; }
   static constexpr std::size_t highest_bit(std::uint64_t word) { return kWordBits - 1 - std::countl_zero(word); }
@@ -121,16 +128,32 @@ class FreeIndex {
     return found != nullptr ? found : first_above(bin);
   }
 
-  Node* first_above(std::size_t bin) const noexcept {
+  template <class Visit>
+  static bool visit_fits(Node* node, std::size_t size, const Visit& visit) {  // NOLINT(misc-no-recursion)
+    for (; node != nullptr; node = node->larger) {
+      if (node->size < size) continue;
+      if (node->smaller != nullptr && !visit_fits(node->smaller, size, visit)) return false;
+      if (!visit(node)) return false;
+    }
+    return true;
+  }
+
+  std::size_t bin_above(std::size_t bin) const noexcept {
     std::size_t word = bin / kWordBits;
     std::uint64_t bins = bins_in_use_[word] & (~std::uint64_t{1} << (bin % kWordBits));
     if (bins == 0) {
       const std::uint64_t words = words_in_use_ & (~std::uint64_t{1} << word);
-      if (words == 0) return nullptr;
+      if (words == 0) return kNoBin;
       word = std::countr_zero(words);
       bins = bins_in_use_[word];
     }
-    Node* node = bins_[word * kWordBits + std::countr_zero(bins)];
+    return word * kWordBits + std::countr_zero(bins);
+  }
+
+  Node* first_above(std::size_t bin) const noexcept {
+    bin = bin_above(bin);
+    if (bin == kNoBin) return nullptr;
+    Node* node = bins_[bin];
     while (node->smaller != nullptr) node = node->smaller;
     return node;
   }

@@ -53,6 +53,10 @@ TEST(FreeIndex, AgreesWithAnOrderedSet) {
     }
     const std::size_t size = any_size();
     ASSERT_EQ(key(index.best_fit(size)), at(expected.lower_bound({size, 0})));
+    auto next = expected.lower_bound({size, 0});
+    int left = 20;
+    index.for_each_fit(size, [&](const Node* fit) { return key(fit) == at(next) && (++next, --left > 0); });
+    ASSERT_TRUE(left == 0 || next == expected.end());
   }
 }
 

@@ -22,10 +22,11 @@ Block* PagedHeap::take_highest(std::size_t size) {
   constexpr int kMostToVisit = 128;
   Block* highest = free_.largest();
   if (highest == nullptr || highest->size < size) return nullptr;
-  Block* block = free_.best_fit(size);
-  for (int visited = 0; block != nullptr && visited < kMostToVisit; block = free_.after(block), ++visited) {
+  int visited = 0;
+  free_.for_each_fit(size, [&](Block* block) {
     if (block->address > highest->address) highest = block;
-  }
+    return ++visited < kMostToVisit;
+  });
   return carve(highest, {highest->end() - size, highest->end()});
 }
 

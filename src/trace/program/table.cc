@@ -109,7 +109,7 @@ void print_table(const Report& report) {
   std::cout << '\n';
   for (const Outcome& outcome : report.outcomes) print_remarks(outcome);
   if (report.steps_estimated) std::cout << "The trace marks no steps; they are estimated from its repeating sizes.\n";
-  std::cout << "Calls per step leave out warmup and the step after it. A busy step calls the driver or waits,\n"
+  std::cout << "Calls per step leave out warmup and the next whole step. A busy step calls the driver or waits,\n"
                "although the live peak has settled.\n";
 }
 
