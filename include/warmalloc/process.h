@@ -41,7 +41,8 @@ inline std::size_t max_reserved(int device = 0) { return stats(device).max_reser
 
 inline void reserve(std::size_t bytes, int device = 0) { allocator(device).reserve(bytes); }
 
-// For a device that is not in use, this creates a context but no allocator, so flags can still be set.
+// For a device that is not in use, this makes no allocator, so flags can still be set. It does open the device, with
+// a context and a trial page, at each call.
 WARMALLOC_API MemoryInfo memory_info(int device = 0);
 
 // Completes the recordings of FLAGS_warmalloc_trace so far, as exit does. Call it before _exit or exec.

@@ -46,6 +46,8 @@ def configure_host_threads(trainer_count: int = 1) -> dict[str, str]:
             stacklevel=2,
         )
     os.environ.update(changes)
+    for name in settings.keys() - values.keys():
+        os.environ.pop(name, None)
     os.environ[_EXPORTED] = " ".join(f"{name}={values[name]}" for name in values if settings[name].source != _USER)
     return values
 
@@ -80,7 +82,7 @@ def _choose_affinity(trainer_count: int, topology: Topology, environment: Mappin
     if topology.usable_processors < topology.processors:
         return Setting("none", "not pinned: under a CPU quota, other containers use the same cores")
 
-    rank, launched = _local_rank(environment)
+    rank, launched = _local_rank(environment, trainer_count)
     ranks = max(trainer_count, launched)
     if ranks == 1 and not rank:
         return Setting(f"granularity=fine,compact,{int(topology.hyper_threading)},0", _hyper_threading_is(topology))
@@ -98,11 +100,13 @@ def _choose_affinity(trainer_count: int, topology: Topology, environment: Mappin
     return Setting(f"granularity=fine,proclist=[{processors}],explicit", f"the cores of local rank {rank} of {ranks}")
 
 
-def _local_rank(environment: Mapping[str, str]) -> tuple[int | None, int]:
+def _local_rank(environment: Mapping[str, str], trainer_count: int) -> tuple[int | None, int]:
     for rank_name, count_name in _LAUNCHERS:
         rank, count = environment.get(rank_name, ""), environment.get(count_name, "")
-        if rank.isdecimal():
-            return int(rank), int(count) if count.isdecimal() else 1
+        if rank.isdecimal() and count.isdecimal():
+            return int(rank), int(count)
+        if rank.isdecimal():  # Without a count, only rank 0 can be a lone process that starts the trainers itself.
+            return int(rank), trainer_count if int(rank) > 0 else 1
     return None, 1
 
 

@@ -342,7 +342,9 @@ TEST_F(CudaOnStandin, ABlockWaitsForAStreamOfAnotherGpuAndIsThenReleased) {
     const cudaHostFn_t note = [](void* flag) { *static_cast<bool*>(flag) = true; };
     succeeds(cudaLaunchHostFunc(as_cuda(peer_stream.get()), note, &has_run));
     allocator.record_stream(block, peer_stream.get());
+    EXPECT_EQ(cudaSetDevice(4096), cudaErrorInvalidDevice);
     allocator.deallocate(block);
+    EXPECT_EQ(cudaGetLastError(), cudaErrorInvalidDevice) << "the program's own error";
     void* const next = allocator.allocate(8 * kMiB);
     EXPECT_NE(next, block);
     EXPECT_FALSE(has_run);

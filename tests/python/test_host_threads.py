@@ -95,6 +95,10 @@ def test_ranks_that_cannot_be_kept_apart_are_not_pinned(settings, trainers, laun
     assert settings(HYPER_THREADED, trainers, **launcher)["KMP_AFFINITY"] == "none"
 
 
+def test_a_launcher_need_not_give_the_count_of_ranks(settings):
+    assert "proclist=[1]" in settings(PLAIN, 4, SLURM_LOCALID="1")["KMP_AFFINITY"]
+
+
 def test_never_overrides_the_user_even_by_another_variable(settings):
     assert settings(HYPER_THREADED, OMP_NUM_THREADS="3", OMP_DYNAMIC="FALSE", OMP_PROC_BIND="spread") == {
         "OMP_NUM_THREADS": "3",
@@ -118,6 +122,9 @@ def test_sets_the_environment_and_can_be_called_again(python):
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         warmalloc.configure_host_threads(trainer_count=2)
         assert (os.environ["OMP_NUM_THREADS"], os.environ["KMP_AFFINITY"]) == ("1", "none")
+        os.environ["OMP_PROC_BIND"] = "close"
+        warmalloc.configure_host_threads()
+        assert "KMP_AFFINITY" not in os.environ
     """
     assert python.check(code, OMP_DYNAMIC="mine").stderr == ""
 

@@ -103,9 +103,14 @@ def test_follows_multiprocessing_into_fresh_interpreters(mocked, method):
 @pytest.mark.parametrize("method", ["spawn", "fork", "forkserver"])
 def test_a_child_gives_its_summary_and_completes_its_trace(simulator, method):
     code = f"""
-        import multiprocessing, warmalloc
+        import concurrent.futures, multiprocessing, threading, warmalloc
+        if __name__ != "__main__":
+            warmalloc.allocator()
         def work():
-            warmalloc.allocator().allocate(1 << 30)
+            global idle_pool
+            idle_pool = concurrent.futures.ThreadPoolExecutor()
+            idle_pool.submit(int)
+            threading.Timer(0.1, warmalloc.allocator().allocate, [1 << 30]).start()
         if __name__ == "__main__":
             child = multiprocessing.get_context("{method}").Process(target=work)
             child.start()

@@ -7,6 +7,7 @@ import importlib
 import os
 import signal
 import sys
+import threading
 
 import warmalloc
 from warmalloc import _main_module
@@ -45,11 +46,12 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _attach(quiet: bool, is_child: bool) -> None:
+    owner = os.getpid()
     # Waiting for the program's own import lets it set CUDA_VISIBLE_DEVICES or a flag first.
     after_import("torch", _install)
     after_import("multiprocessing.spawn", lambda: _follow_children(quiet))
-    after_import("multiprocessing.util", lambda: _finish_forked_children(quiet))
-    atexit.register(_finish, os.getpid(), quiet, is_child)
+    after_import("multiprocessing.util", lambda: _finish_forked_children(quiet, owner))
+    atexit.register(_finish, owner, quiet, is_child)
 
 
 def _install() -> None:
@@ -79,14 +81,18 @@ def _follow_children(quiet: bool) -> None:
     spawn["get_preparation_data"] = lambda name: {**prepare(name), "warmalloc": _AttachWhenUnpickled(quiet)}
 
 
-def _finish_forked_children(quiet: bool) -> None:
+def _finish_forked_children(quiet: bool, owner: int) -> None:
     """They leave through os._exit, which runs multiprocessing's finalisers but no exit handler."""
     util = sys.modules["multiprocessing.util"]
 
+    def finish_last() -> None:
+        vars(threading)["_shutdown"]()  # Joins the child's threads, as multiprocessing is about to.
+        _finish(os.getpid(), quiet, True)
+
     def in_child(_: object) -> None:
         # One that inherits an allocator cannot use it, and would only repeat its parent's figures.
-        if not _active_devices():
-            util.Finalize(None, _finish, (os.getpid(), quiet, True), exitpriority=0)
+        if os.getpid() == owner or not _active_devices():
+            util.Finalize(None, finish_last, exitpriority=-sys.maxsize)
 
     util.register_after_fork(warmalloc, in_child)
 

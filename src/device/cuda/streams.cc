@@ -89,11 +89,9 @@ DeviceStatus CudaDevice::destroy_fence(Fence fence) noexcept {
 DeviceStatus CudaDevice::record_fence(Fence fence, Stream stream, std::uint64_t stream_id) noexcept {
   auto* const event = std::bit_cast<cudaEvent_t>(fence);
   const auto record = [&](cudaStream_t target) {
-    const cudaError_t error = cudaEventRecord(event, target);
-    const DeviceStatus status = to_status(error);
-    if (error != cudaErrorInvalidResourceHandle) return status;
-    const std::optional<Context> owner = context_.other_owner(driver_, target);
-    return owner ? context_.run_relaxed([&] { return record_behind(event, target, *owner); }) : status;
+    const std::optional<Context> owner = target != nullptr ? context_.other_owner(driver_, target) : std::nullopt;
+    if (!owner) return to_status(cudaEventRecord(event, target));
+    return context_.run_relaxed([&] { return record_behind(event, target, *owner); });
   };
   return context_.run([&] { return enqueue_after(stream, stream_id, record); });
 }
