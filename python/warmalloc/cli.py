@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _drop_output()
         return 128 + signal.SIGPIPE
     except OSError as error:
-        print(f"warmalloc: {error}", file=sys.stderr)
+        print(error_line(error), file=sys.stderr)
         _drop_output()
         return 1
     return status

@@ -91,8 +91,7 @@ std::shared_ptr<Device> open_device(int device, const Options& options) {
       SimulatedDevice::Config{.capacity = options.simulated_memory, .ordinal = device});
 }
 
-void make(int device, std::shared_ptr<Device> opened, Flags flags) {
-  const Options options = parse_options(flags, device);
+void make(int device, std::shared_ptr<Device> opened, const Options& options, Flags flags) {
   auto made = std::make_unique<Allocator>(std::move(opened), options);
   if (warmup) made->set_warmup(*warmup);
 
@@ -130,13 +129,16 @@ Allocator* find(int device) {
 }
 
 Allocator& find_or_make(int device) {
-  while (find(device) == nullptr) {
+  for (;;) {
+    if (Allocator* allocator = find(device)) return *allocator;
     Flags chosen = flags();
-    std::shared_ptr<Device> opened = open_device(device, parse_options(chosen, device));
+    const Options options = parse_options(chosen, device);
+    std::shared_ptr<Device> opened = open_device(device, options);
     const std::lock_guard lock(mutex);
-    if (find(device) == nullptr && chosen == settings().flags()) make(device, std::move(opened), std::move(chosen));
+    // Meanwhile another thread may have made it, or changed a flag.
+    if (find(device) != nullptr || chosen != settings().flags()) continue;
+    make(device, std::move(opened), options, std::move(chosen));
   }
-  return *find(device);
 }
 
 MemoryInfo memory_info(int device) {

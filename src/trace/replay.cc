@@ -109,7 +109,6 @@ class Replayer {
     wanted_pool_ = event.pool;
     void* block = blocks_[event.slot] = allocator_.allocate(event.bytes, stream(event));
     wanted_pool_ = 0;
-    step_has_begun_ = true;
     if (device_.lagging()) device_.queue_work(event, block);
     requested_ += event.bytes;
     step_.max_requested = std::max(step_.max_requested, requested_);
@@ -154,7 +153,8 @@ class Replayer {
 
   void warmup_ended(const Stats& now) {
     // The first whole step after warmup may still settle a plan.
-    if (warming_ && step_has_begun_) next_step_is_warming_ = true;
+    const bool in_mid_step = now.allocations > before_step_.allocations;
+    if (warming_ && in_mid_step) next_step_is_warming_ = true;
     warming_ = false;
     if (result_.warmup_end) return;
     result_.warmup_end = result_.events;
@@ -169,7 +169,6 @@ class Replayer {
     step_.pages_moved = now.pages_moved - before_step_.pages_moved;
     const bool warming = std::exchange(next_step_is_warming_, false) || warming_;
     result_.steps.push_back(std::exchange(step_, {.max_requested = requested_, .warming = warming}));
-    step_has_begun_ = false;
     before_step_ = now;
   }
 
@@ -191,7 +190,6 @@ class Replayer {
   ReplayResult result_;
   std::size_t requested_ = 0;
   bool warming_ = true;
-  bool step_has_begun_ = false;
   bool next_step_is_warming_ = false;
   ReplayStep step_{.warming = true};
   Stats before_step_;

@@ -87,6 +87,7 @@ def test_ranks_get_cores_of_their_own(settings, cores, trainers, ranks):
     [
         (2, {}),
         (1, {"LOCAL_RANK": "1"}),
+        (8, {"LOCAL_RANK": "0"}),
         (8, {"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "8"}),
         (2, {"SLURM_LOCALID": "0", "SLURM_NTASKS_PER_NODE": "1"}),
     ],

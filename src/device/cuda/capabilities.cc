@@ -95,6 +95,7 @@ void find_pages(const Probe& probe, Capabilities& capabilities) {
     capabilities.device_page.allocFlags.gpuDirectRDMACapable = 0;
     info.page_size = probe.page_size(capabilities.device_page);
   }
+  if (info.page_size == 0) return;
 
   if (const std::optional<CUmemAllocationProp> host_page = find_host_page(probe)) {
     const std::size_t host_page_size = probe.page_size(*host_page);

@@ -201,12 +201,13 @@ class PagedHeap::Unmap final : public Chore {
 // false.
 template <class Visit>
 void PagedHeap::for_each_idle_run(const RangeSet& keep, const Visit& visit) const {
-  bool more = true;
-  for (Block* block = free_.best_fit(page_size()); block != nullptr && more; block = free_.after(block)) {
+  free_.for_each_fit(page_size(), [&](Block* block) {
+    bool more = true;
     keep.for_each_gap(range_of(block), [&](Range gap) {
       if (const Range pages = pages_within(gap); more && !pages.empty()) more = visit(block, pages);
     });
-  }
+    return more;
+  });
 }
 
 std::size_t PagedHeap::evict_bytes(std::size_t bytes, Chores& chores) {

@@ -43,7 +43,7 @@ class Gpu {
     return handle;
   }
 
-  // The allocator can fence only its own device's streams. This gives one that follows `peer`'s work so far.
+  // A handle cannot name another device's default stream. This gives one of ours that follows `peer`'s work so far.
   cudaStream_t follow(c10::cuda::CUDAStream peer) {
     std::call_once(follower_made_, [this] {
       const c10::cuda::CUDAGuard on_this(index_);
