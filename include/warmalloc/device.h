@@ -36,6 +36,7 @@ struct DeviceInfo {
   std::size_t page_size = 0;         // A power of two; 0 if the device has no virtual memory calls.
   std::size_t pool_granularity = 0;  // The step in which stream-ordered pools grow; 0 if it has none.
   bool has_host_pages = false;
+  bool is_simulated = false;  // Its calls take no real time, so statistics price them instead.
 };
 
 struct StreamInfo {
@@ -103,6 +104,27 @@ class WARMALLOC_API Device {
 
   // Lets device `peer` reach this one's chunks and pools, and the pages of every later grant_access.
   virtual DeviceStatus enable_peer(int peer) noexcept;
+
+  // An extent is one physical handle of any whole number of pages. It is mapped and unmapped whole, and destroyed as a
+  // page is. Without these two, `planned` makes do with single pages, at many times the calls.
+  virtual DeviceStatus create_extent(PageLocation location, std::size_t bytes, Page& extent) noexcept;
+  virtual DeviceStatus map_extent(Address address, std::size_t bytes, Page extent) noexcept;
+
+  // Holds back the work queued on `stream` from now on until the fence's latest record has completed. The host goes on,
+  // and may record the fence again at once. Without it, the host waits instead.
+  virtual DeviceStatus stream_wait_fence(Stream stream, Fence fence) noexcept;
+
+  // For sleep. `synchronize` waits for every stream, and a copy has finished when its call returns.
+  virtual DeviceStatus synchronize() noexcept;
+  virtual DeviceStatus allocate_pinned(std::size_t bytes, void*& host) noexcept;
+  virtual DeviceStatus free_pinned(void* host) noexcept;
+  virtual DeviceStatus copy_to_host(void* host, Address address, std::size_t bytes) noexcept;
+  virtual DeviceStatus copy_from_host(Address address, const void* host, std::size_t bytes) noexcept;
+
+  // For sharing a page or an extent with another process. The caller owns the file descriptor in both cases. An
+  // imported extent is mapped and destroyed like any other, and its memory lasts until every process has done that.
+  virtual DeviceStatus export_extent(Page extent, int& descriptor) noexcept;
+  virtual DeviceStatus import_extent(int descriptor, Page& extent) noexcept;
 };
 
 // Throws Error(no_device) if there is no such GPU, no driver, or the library was built without CUDA.

@@ -56,6 +56,16 @@ struct Stats {
   std::uint64_t pages_moved = 0;
   std::uint64_t plans_made = 0;
   std::string no_plan_reason;  // Empty while the busiest stream has a plan.
+
+  // What the allocator has cost.
+  std::uint64_t handles = 0;               // Physical handles and chunks held now.
+  std::uint64_t handles_mapped = 0;        // Times that a handle was mapped or a chunk taken.
+  std::uint64_t stream_waits = 0;          // Times that one stream was made to wait for another, on the device.
+  std::uint64_t recoveries = 0;            // Requests that the driver or the limit refused at first.
+  double driver_seconds = 0;               // In the calls that `driver_calls` counts.
+  bool driver_time_is_priced = false;      // By warmalloc/prices.h, on a simulated device. Otherwise it is measured.
+  std::uint64_t settled_driver_calls = 0;  // Of `driver_calls`, those made once the job had settled.
+  std::string driver_call_reason;          // Why the latest of those was made. Empty if there are none.
 };
 
 // A tenant's own view of the device.

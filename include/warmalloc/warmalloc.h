@@ -6,6 +6,7 @@
 #include "warmalloc/device.h"
 #include "warmalloc/errors.h"
 #include "warmalloc/options.h"
+#include "warmalloc/prices.h"
 #include "warmalloc/process.h"
 #include "warmalloc/stats.h"
 #include "warmalloc/types.h"
