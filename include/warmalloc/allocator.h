@@ -86,6 +86,10 @@ class WARMALLOC_API Allocator {
   void begin_capture(PoolId pool, Stream stream);
   void begin_capture(PoolId pool, StreamFilter filter);
   void end_capture(PoolId pool);
+  // Sends the requests on those streams to `pool` as a capture does, but without holding anything up. The route opened
+  // last wins, and a pool may have several.
+  void begin_routing(PoolId pool, StreamFilter filter);
+  void end_routing(PoolId pool);
   // Call it once the pool's graphs have finished for good. It ends an open capture. The memory goes back to the
   // driver at the next empty_cache or shortage after its blocks are freed.
   void release_pool(PoolId pool);

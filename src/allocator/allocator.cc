@@ -40,6 +40,8 @@ void Allocator::set_out_of_memory_callback(OutOfMemoryCallback callback) {
 PoolId Allocator::create_pool() { return core_->create_pool(); }
 void Allocator::begin_capture(PoolId pool, StreamFilter filter) { core_->begin_capture(pool, std::move(filter)); }
 void Allocator::end_capture(PoolId pool) { core_->end_capture(pool); }
+void Allocator::begin_routing(PoolId pool, StreamFilter filter) { core_->begin_routing(pool, std::move(filter)); }
+void Allocator::end_routing(PoolId pool) { core_->end_routing(pool); }
 void Allocator::release_pool(PoolId pool) { core_->release_pool(pool); }
 
 void Allocator::begin_capture(PoolId pool, Stream stream) {

@@ -63,7 +63,8 @@ void ArenaSet::require_pool(PoolId pool) const {
 void ArenaSet::begin_capture(PoolId pool, Allocator::StreamFilter filter) {
   require_pool(pool);
   if (!filter) reject(pool, "cannot begin a capture with an empty stream filter");
-  if (std::any_of(captures_.begin(), captures_.end(), [&](const Capture& it) { return it.pool == pool; })) {
+  if (std::any_of(captures_.begin(), captures_.end(),
+                  [&](const Capture& it) { return it.pool == pool && it.freezes; })) {
     reject(pool, "already has a capture open; call end_capture first");
   }
   captures_.push_back({pool, std::move(filter)});
@@ -71,9 +72,23 @@ void ArenaSet::begin_capture(PoolId pool, Allocator::StreamFilter filter) {
 
 void ArenaSet::end_capture(PoolId pool) {
   require_pool(pool);
-  if (std::erase_if(captures_, [&](const Capture& it) { return it.pool == pool; }) == 0) {
+  if (std::erase_if(captures_, [&](const Capture& it) { return it.pool == pool && it.freezes; }) == 0) {
     reject(pool, "has no capture open");
   }
+}
+
+void ArenaSet::begin_routing(PoolId pool, Allocator::StreamFilter filter) {
+  require_pool(pool);
+  if (!filter) reject(pool, "cannot be routed to with an empty stream filter");
+  captures_.push_back({pool, std::move(filter), false});
+}
+
+void ArenaSet::end_routing(PoolId pool) {
+  require_pool(pool);
+  const auto route = std::find_if(captures_.rbegin(), captures_.rend(),
+                                  [&](const Capture& it) { return it.pool == pool && !it.freezes; });
+  if (route == captures_.rend()) reject(pool, "has no route open");
+  captures_.erase(std::next(route).base());
 }
 
 void ArenaSet::release_pool(PoolId pool) {

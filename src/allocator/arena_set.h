@@ -1,6 +1,7 @@
 // Which arena serves which stream, private pools included.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -40,12 +41,16 @@ class ArenaSet {
   void begin_capture(PoolId pool, Allocator::StreamFilter filter);
   void end_capture(PoolId pool);
   void release_pool(PoolId pool);
-  bool capture_open() const { return !captures_.empty(); }
+  void begin_routing(PoolId pool, Allocator::StreamFilter filter);
+  void end_routing(PoolId pool);
+  bool has_routes() const { return !captures_.empty(); }
+  bool capture_open() const { return std::ranges::any_of(captures_, &Capture::freezes); }
 
  private:
   struct Capture {
     PoolId pool = PoolId::none;
     Allocator::StreamFilter filter;
+    bool freezes = true;
   };
 
   void require_pool(PoolId pool) const;

@@ -244,6 +244,18 @@ void Core::end_capture(PoolId pool) {
   capture_ended();
 }
 
+void Core::begin_routing(PoolId pool, Allocator::StreamFilter filter) {
+  const std::lock_guard guard(lock_);
+  arenas_.begin_routing(pool, std::move(filter));
+  fast_request_limit_ = 0;
+}
+
+void Core::end_routing(PoolId pool) {
+  const std::lock_guard guard(lock_);
+  arenas_.end_routing(pool);
+  capture_ended();
+}
+
 void Core::release_pool(PoolId pool) {
   const std::lock_guard guard(lock_);
   arenas_.release_pool(pool);
@@ -253,7 +265,7 @@ void Core::release_pool(PoolId pool) {
 
 void Core::capture_ended() {
   const bool open = arenas_.capture_open();
-  fast_request_limit_ = open || recorder_ != nullptr || ledger_.device_gone() ? 0 : kMaxRequest;
+  fast_request_limit_ = arenas_.has_routes() || recorder_ != nullptr || ledger_.device_gone() ? 0 : kMaxRequest;
   streams_.set_capture_open(open);
   streams_.capture_ended();
   if (!open && std::exchange(trim_after_capture_, false)) trim_after_warmup();

@@ -76,6 +76,8 @@ class Core {
   PoolId create_pool();
   void begin_capture(PoolId pool, Allocator::StreamFilter filter, std::optional<Stream> stream = std::nullopt);
   void end_capture(PoolId pool);
+  void begin_routing(PoolId pool, Allocator::StreamFilter filter);
+  void end_routing(PoolId pool);
   void release_pool(PoolId pool);
 
   void empty_cache(std::size_t keep_bytes);
