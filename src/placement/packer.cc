@@ -132,11 +132,12 @@ Packing pack(std::span<const Tenancy> blocks, std::size_t circle) {
   constexpr std::size_t kPlacementsToSpend = 50'000;
   const std::size_t floor = peak_load(blocks, circle);
   const std::size_t good_enough = floor + floor / 2000;
-  std::size_t tries = kPlacementsToSpend / std::max<std::size_t>(blocks.size(), 1000);
+  const std::size_t most_tries = kPlacementsToSpend / std::max<std::size_t>(blocks.size(), 1000);
+  std::size_t tries = 1;
 
   Order order = descending(blocks, [](const Tenancy& it) { return std::tuple(it.size, it.lifetime); });
   Packing best = pack_in_order(blocks, circle, order);
-  const auto worth_trying = [&] { return best.height > good_enough && tries-- > 1; };
+  const auto worth_trying = [&] { return best.height > good_enough && ++tries <= most_tries; };
 
   if (worth_trying()) {
     Order longest_first = descending(blocks, [](const Tenancy& it) { return std::tuple(it.lifetime, it.size); });
@@ -146,7 +147,7 @@ Packing pack(std::span<const Tenancy> blocks, std::size_t circle) {
     }
   }
   // The blocks that stick out above the floor move to the front.
-  for (Packing last = best; tries > 0 && worth_trying();) {
+  for (Packing last = best; worth_trying();) {
     const auto sticks_out = [&](std::size_t index) { return last.offsets[index] + blocks[index].size > good_enough; };
     const Order before = order;
     std::remove_copy_if(before.begin(), before.end(),
