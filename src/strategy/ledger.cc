@@ -128,6 +128,8 @@ Ledger::Room Ledger::device_room() {
   }
   // A reserve that is let go only to be taken in another shape is ours again, even if others have used the headroom.
   const std::size_t own = std::min(free, excess(claimed_, reserved_.current()));
+  // The driver can report too little, so without a headroom only a try can tell.
+  if (options_.headroom == 0) free = excess(info_.total_memory, reserved_.current());
   const std::size_t beside_headroom = std::max(own, excess(free, options_.headroom));
   if (room_under_limit() <= beside_headroom) return {room_under_limit(), Cause::limit};
   return {beside_headroom, options_.headroom != 0 ? Cause::headroom : Cause::device};
