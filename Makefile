@@ -16,7 +16,7 @@ all:
 	@$(call build,release)
 
 demo: all
-	build/release/warmalloc-replay bench/traces/llama_1b_checkpointed.csv.gz
+	build/release/warmalloc-replay bench/traces/repeating/llama_1b_checkpointed.csv.gz
 
 test:
 	@scripts/install-deps build test bench python

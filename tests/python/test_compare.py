@@ -15,7 +15,7 @@ from warmalloc import _paths
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests/trace/fixtures"
-RESNET = ROOT / "bench/traces/resnet50.csv.gz"
+RESNET = ROOT / "bench/traces/repeating/resnet50.csv.gz"
 STRATEGIES = ["planned", "auto_growth", "auto_growth_v2", "cuda_malloc_async"]
 MIB = 1 << 20
 

@@ -76,7 +76,7 @@ TEST(Replay, KeepsTheAlignmentThatTheJobHad) {
 }
 
 TEST(Replay, TheTimelineKeepsThePeaks) {
-  const Trace trace = read_trace(WARMALLOC_TRACES_DIR "/resnet50.csv.gz");
+  const Trace trace = read_trace(WARMALLOC_TRACES_DIR "/repeating/resnet50.csv.gz");
   const ReplayResult result = replay(trace, using_strategy(Strategy::auto_growth_v2), {.timeline_points = 50});
   ASSERT_EQ(result.timeline.size(), 50);
   EXPECT_EQ(result.timeline.back().event, trace.events.size());
@@ -95,7 +95,7 @@ TEST(Replay, RefusesEventsThatDoNotFitTogether) {
 }
 
 TEST(LaggingReplay, EveryStrategyIsSafeOnAJobWithASideStream) {
-  const Trace trace = read_trace(WARMALLOC_TRACES_DIR "/convnext_prefetch.csv.gz");
+  const Trace trace = read_trace(WARMALLOC_TRACES_DIR "/streams/convnext_prefetch.csv.gz");
   for (const Strategy strategy : kStrategies) {
     for (const std::size_t lag : {std::size_t{500}, ReplaySettings::kUntilWaitedFor}) {
       EXPECT_TRUE(replay(trace, using_strategy(strategy), {.lag = lag}).completed) << to_string(strategy);
