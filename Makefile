@@ -42,7 +42,7 @@ lint:
 
 format:
 	@scripts/install-deps python lint
-	find bench include python src tests -regex '.*\.\(c\|cc\|cu\|h\)' -exec clang-format -i {} +
+	find bench include python src tests tools -regex '.*\.\(c\|cc\|cu\|h\)' -exec clang-format -i {} +
 	build/venv/bin/ruff format .
 
 docs:

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "trace/replay_device.h"
+#include "replay/replay_device.h"
 #include "trace/trace_text.h"
 #include "warmalloc/errors.h"
 

@@ -1,11 +1,11 @@
-#include "trace/table_reader.h"
+#include "replay/reading/table_reader.h"
 
 #include <algorithm>
 #include <charconv>
 #include <limits>
 
 #include "absl/strings/ascii.h"
-#include "trace/bad_input.h"
+#include "replay/reading/bad_input.h"
 
 namespace warmalloc::internal {
 namespace {

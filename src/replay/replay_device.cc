@@ -1,4 +1,4 @@
-#include "trace/replay_device.h"
+#include "replay/replay_device.h"
 
 #include <algorithm>
 #include <string>

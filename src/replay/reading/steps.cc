@@ -1,4 +1,4 @@
-#include "trace/steps.h"
+#include "replay/reading/steps.h"
 
 #include <algorithm>
 #include <span>

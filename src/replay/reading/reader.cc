@@ -8,13 +8,13 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "replay/reading/bad_input.h"
+#include "replay/reading/line_reader.h"
+#include "replay/reading/steps.h"
+#include "replay/reading/table_reader.h"
+#include "replay/reading/trace_builder.h"
 #include "support/format.h"
-#include "trace/bad_input.h"
 #include "trace/format.h"
-#include "trace/line_reader.h"
-#include "trace/steps.h"
-#include "trace/table_reader.h"
-#include "trace/trace_builder.h"
 #include "warmalloc/errors.h"
 #include "warmalloc/trace.h"
 

@@ -1,11 +1,11 @@
-#include "trace/line_reader.h"
+#include "replay/reading/line_reader.h"
 
 #include <algorithm>
 #include <new>
 #include <utility>
 
+#include "replay/reading/bad_input.h"
 #include "support/format.h"
-#include "trace/bad_input.h"
 
 namespace warmalloc::internal {
 namespace {

@@ -1,10 +1,10 @@
-#include "trace/trace_builder.h"
+#include "replay/reading/trace_builder.h"
 
 #include <utility>
 
+#include "replay/reading/bad_input.h"
 #include "support/format.h"
 #include "support/table_allocator.h"
-#include "trace/bad_input.h"
 
 namespace warmalloc::internal {
 namespace {

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "trace/line_reader.h"
+#include "replay/reading/line_reader.h"
 
 namespace warmalloc::internal {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "trace/replay_device.h"
+#include "replay/replay_device.h"
 #include "warmalloc/allocator.h"
 #include "warmalloc/errors.h"
 
