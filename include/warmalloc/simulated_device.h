@@ -31,11 +31,18 @@ class WARMALLOC_API SimulatedDevice : public Device {
     std::size_t host_capacity = std::size_t{256} << 30;    // 0 for no host pages.
     std::size_t address_space = std::size_t{1} << 47;      // No more than this default.
     // Whether work and fences stay unfinished until something waits for them. A wait finishes the fence's stream up
-    // to the fence, and no further.
+    // to the fence, with what that stream has waited for, and no further.
     bool lagging = false;
+    bool has_extents = true;
+    bool has_stream_waits = true;
+    std::size_t unreported_bytes = 0;  // By how much available_memory says too little.
+    // Whether an unmap_pages that is made to answer `failed` has still unmapped the first half of its handles.
+    // Unmapping those again is allowed.
+    bool partial_unmaps = false;
   };
 
-  // One for each method of Device that stands for a driver call.
+  // One for each method of Device that stands for a driver call. create_extent counts and fails as create_page, and
+  // map_extent as map_page.
   enum class Call {
     available_memory,
     allocate,
@@ -60,6 +67,14 @@ class WARMALLOC_API SimulatedDevice : public Device {
     pool_trim,
     pool_reserved,
     enable_peer,
+    stream_wait_fence,
+    synchronize,
+    allocate_pinned,
+    free_pinned,
+    copy_to_host,
+    copy_from_host,
+    export_extent,
+    import_extent,
   };
 
   struct Failure {
@@ -74,14 +89,16 @@ class WARMALLOC_API SimulatedDevice : public Device {
   struct Usage {
     std::size_t bytes = 0;  // Of chunks, device pages and pools. The neighbour's are not counted.
     std::size_t peak_bytes = 0;
-    std::size_t host_bytes = 0;
+    std::size_t host_bytes = 0;     // Of host pages and pinned memory.
     std::size_t address_bytes = 0;  // Of chunks, reservations and pools.
     std::size_t chunks = 0;
-    std::size_t pages = 0;
+    std::size_t pages = 0;  // An extent counts as the pages that it holds.
     std::size_t mapped_pages = 0;
     std::size_t pools = 0;
     std::size_t pool_blocks = 0;
     std::size_t fences = 0;
+    std::size_t handles = 0;  // Of pages and extents.
+    std::size_t mapped_handles = 0;
   };
 
   SimulatedDevice();
@@ -101,6 +118,7 @@ class WARMALLOC_API SimulatedDevice : public Device {
   // Finishes destroyed streams too.
   void finish_all();
   // A blocked stream lags, and a timed wait for it answers not_ready at once. An endless wait still finishes it.
+  // A stream that waits for a blocked one is blocked with it.
   void set_blocked(Stream stream, bool blocked);
   void begin_capture(Stream stream);
   void end_capture(Stream stream);
@@ -119,14 +137,14 @@ class WARMALLOC_API SimulatedDevice : public Device {
 
   // What a test can ask. None of this counts as a call.
 
-  // Whether unfinished work touches the range, on any stream or on one other than `stream`.
+  // Whether unfinished work touches the range, on any stream, or work that the next on `stream` would not come after.
   bool is_busy(const void* pointer, std::size_t bytes) const;
   bool is_busy_elsewhere(const void* pointer, std::size_t bytes, Stream stream) const;
   // Whether the range lies in one chunk, in one block of a pool, or on pages that are mapped and granted.
   // No page can be mapped twice, so such memory is the range's own.
   bool is_backed(const void* pointer, std::size_t bytes) const;
   bool is_open_to_peer(const void* pointer, std::size_t bytes, int peer) const;
-  // Page handles are never reused, so a change shows that the page under an address was replaced.
+  // Page handles are never reused, so a change shows that the page or extent under an address was replaced.
   std::optional<Page> page_at(const void* pointer) const;
   Usage usage() const;
   // Failed calls count too.
@@ -161,6 +179,14 @@ class WARMALLOC_API SimulatedDevice : public Device {
   DeviceStatus pool_trim(Pool pool, std::size_t keep_bytes) noexcept override;
   DeviceStatus pool_reserved(Pool pool, std::size_t& bytes) noexcept override;
   DeviceStatus enable_peer(int peer) noexcept override;
+  DeviceStatus create_extent(PageLocation location, std::size_t bytes, Page& extent) noexcept override;
+  DeviceStatus map_extent(Address address, std::size_t bytes, Page extent) noexcept override;
+  DeviceStatus stream_wait_fence(Stream stream, Fence fence) noexcept override;
+  DeviceStatus synchronize() noexcept override;
+  DeviceStatus allocate_pinned(std::size_t bytes, void*& host) noexcept override;
+  DeviceStatus free_pinned(void* host) noexcept override;
+  DeviceStatus copy_to_host(void* host, Address address, std::size_t bytes) noexcept override;
+  DeviceStatus copy_from_host(Address address, const void* host, std::size_t bytes) noexcept override;
 
  private:
   struct State;

@@ -5,6 +5,7 @@ target_sources(
           simulator/controls.cc
           simulator/memory.cc
           simulator/pools.cc
+          simulator/queue.cc
           simulator/resources.cc
           simulator/timeline.cc)
 

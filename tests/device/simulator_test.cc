@@ -232,6 +232,71 @@ TEST_F(Simulator, MisusedPagesAndHandlesAreRefusedAndListed) {
   EXPECT_EQ(device.usage().mapped_pages, 1U);
 }
 
+TEST_F(Simulator, AnExtentIsOneHandleThatIsMappedAndUnmappedWhole) {
+  const Address base = make.addresses(8 * kPage);
+  const Device::Page extent = make.granted(base + kPage, 3 * kPage, make.extent(3 * kPage));
+  const Device::Page spare = make.extent(2 * kPage);
+  EXPECT_EQ(device.page_at(pointer(base + 4 * kPage - 1)), extent);
+  EXPECT_FALSE(device.page_at(pointer(base + kPage - 1)) || device.page_at(pointer(base + 4 * kPage)));
+  EXPECT_EQ(device.calls(Call::create_page), 2U);
+  EXPECT_EQ(device.calls(Call::map_page), 1U);
+  Device::Page refused{};
+  const std::vector<DeviceStatus> answers = {device.unmap_pages(base + kPage, kPage),
+                                             device.unmap_pages(base + 2 * kPage, 2 * kPage),
+                                             device.map_page(base, spare),
+                                             device.map_extent(base, 2 * kPage, spare),
+                                             device.map_extent(base + 7 * kPage, 2 * kPage, spare),
+                                             device.create_extent(Device::PageLocation::device, kPage + 1, refused)};
+  for (const DeviceStatus answer : answers) EXPECT_TRUE(is(answer, Code::failed));
+  EXPECT_EQ(device.violations().size(), answers.size());
+  const SimulatedDevice::Usage usage = device.usage();
+  EXPECT_THAT((std::array{usage.pages, usage.mapped_pages, usage.handles, usage.mapped_handles}),
+              ElementsAre(5, 3, 2, 1));
+}
+
+TEST(SimulatorConfig, ExtentsAndStreamWaitsCanBeLeftOutAndFreeMemoryMisreported) {
+  SimulatedDevice device(
+      {.capacity = 4 * kPage, .has_extents = false, .has_stream_waits = false, .unreported_bytes = 3 * kPage});
+  const Maker make{device};
+  Device::Page extent{};
+  EXPECT_TRUE(is(device.create_extent(Device::PageLocation::device, kPage, extent), Code::unsupported));
+  EXPECT_TRUE(is(device.map_extent(make.addresses(kPage), kPage, make.page()), Code::unsupported));
+  EXPECT_TRUE(is(device.stream_wait_fence(nullptr, make.fence()), Code::unsupported));
+  make.chunk(kPage);
+  EXPECT_EQ(make.free_bytes(), 0U);
+  make.chunk(2 * kPage);
+}
+
+TEST(SimulatorConfig, AFailedUnmapCanHaveDonePartOfItsWork) {
+  SimulatedDevice device({.partial_unmaps = true});
+  const Maker make{device};
+  const Address base = make.addresses(3 * kPage);
+  make.granted(base, 2 * kPage, make.extent(2 * kPage));
+  make.granted_page(base + 2 * kPage);
+  device.inject({.call = Call::unmap_pages});
+  EXPECT_TRUE(is(device.unmap_pages(base, 3 * kPage), Code::failed));
+  EXPECT_FALSE(device.is_backed(pointer(base), 1));
+  EXPECT_TRUE(device.is_backed(pointer(base + 2 * kPage), kPage));
+  must(device.unmap_pages(base, 3 * kPage));
+  EXPECT_EQ(device.usage().mapped_pages, 0U);
+  EXPECT_THAT(device.violations(), IsEmpty());
+}
+
+TEST_F(Simulator, ACopyNeedsPinnedMemoryAndFinishedWork) {
+  const Address chunk = make.chunk(kMiB);
+  void* host = make.pinned(kMiB);
+  EXPECT_EQ(device.usage().host_bytes, kMiB);
+  device.launch(stream, pointer(chunk), kMiB);
+  must(device.copy_to_host(host, chunk, kMiB));
+  must(device.synchronize());
+  must(device.copy_from_host(chunk, host, kMiB));
+  EXPECT_TRUE(is(device.copy_from_host(chunk + 1, host, kMiB), Code::failed));
+  must(device.free_pinned(host));
+  EXPECT_TRUE(is(device.copy_to_host(host, chunk, kMiB), Code::failed));
+  EXPECT_THAT(device.violations(),
+              ElementsAre(HasSubstr("copy_to_host: unfinished"), HasSubstr("no memory"), HasSubstr("not pinned")));
+}
+
 TEST_F(Simulator, ReleasesQueriesAndWaitsDuringCaptureAreViolations) {
   const Address chunk = make.chunk(kMiB);
   const Device::Fence fence = make.fence();

@@ -63,6 +63,21 @@ struct Maker {
     must(device.grant_access(address, device.info().page_size));
     return made;
   }
+  Device::Page extent(std::size_t bytes) const {
+    Device::Page extent{};
+    must(device.create_extent(Device::PageLocation::device, bytes, extent));
+    return extent;
+  }
+  Device::Page granted(Address address, std::size_t bytes, Device::Page extent) const {
+    must(device.map_extent(address, bytes, extent));
+    must(device.grant_access(address, bytes));
+    return extent;
+  }
+  void* pinned(std::size_t bytes) const {
+    void* host = nullptr;
+    must(device.allocate_pinned(bytes, host));
+    return host;
+  }
   Device::Pool pool(std::size_t max_bytes = 0) const {
     Device::Pool pool{};
     must(device.create_pool(max_bytes, pool));

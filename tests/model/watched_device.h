@@ -40,6 +40,12 @@ class WatchedDevice final : public SimulatedDevice {
     return status;
   }
 
+  DeviceStatus create_extent(PageLocation location, std::size_t bytes, Page& extent) noexcept override {
+    const DeviceStatus status = SimulatedDevice::create_extent(location, bytes, extent);
+    if (status.ok() && location == PageLocation::device) observer_.on_growth();
+    return status;
+  }
+
   DeviceStatus pool_allocate(Pool pool, std::size_t bytes, Stream stream, Address& address) noexcept override {
     const std::size_t before = usage().bytes;
     const DeviceStatus status = SimulatedDevice::pool_allocate(pool, bytes, stream, address);

@@ -32,6 +32,8 @@ class CudaDevice : public Device {
   DeviceStatus pool_trim(Pool pool, std::size_t keep_bytes) noexcept override;
   DeviceStatus pool_reserved(Pool pool, std::size_t& bytes) noexcept override;
   DeviceStatus enable_peer(int peer) noexcept override;
+  DeviceStatus create_extent(PageLocation location, std::size_t bytes, Page& extent) noexcept override;
+  DeviceStatus map_extent(Address address, std::size_t bytes, Page extent) noexcept override;
 
   // streams.cc
   DeviceStatus inspect_stream(Stream stream, StreamInfo& info) noexcept override;
@@ -40,6 +42,8 @@ class CudaDevice : public Device {
   DeviceStatus record_fence(Fence fence, Stream stream, std::uint64_t stream_id) noexcept override;
   DeviceStatus query_fence(Fence fence) noexcept override;
   DeviceStatus wait_fence(Fence fence, std::chrono::milliseconds timeout) noexcept override;
+  DeviceStatus stream_wait_fence(Stream stream, Fence fence) noexcept override;
+  DeviceStatus synchronize() noexcept override;
   DeviceStatus pool_allocate(Pool pool, std::size_t bytes, Stream stream, Address& address) noexcept override;
   DeviceStatus pool_free(Address address, Stream stream, std::uint64_t stream_id) noexcept override;
 

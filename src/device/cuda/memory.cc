@@ -65,15 +65,18 @@ DeviceStatus CudaDevice::free_addresses(Address address, std::size_t bytes) noex
 }
 
 DeviceStatus CudaDevice::create_page(PageLocation location, Page& page) noexcept {
+  return create_extent(location, capabilities_.info.page_size, page);
+}
+
+DeviceStatus CudaDevice::create_extent(PageLocation location, std::size_t bytes, Page& extent) noexcept {
   const DeviceInfo& info = capabilities_.info;
   const bool on_host = location == PageLocation::host;
-  if (info.page_size == 0) return Device::create_page(location, page);
+  if (info.page_size == 0) return Device::create_page(location, extent);
   if (on_host && !info.has_host_pages) return {Code::unsupported, "the driver cannot map host memory as pages"};
   const CUmemAllocationProp& properties = on_host ? capabilities_.host_page : capabilities_.device_page;
   CUmemGenericAllocationHandle handle = 0;
-  const DeviceStatus status =
-      context_.run_relaxed([&] { return driver_.create(&handle, info.page_size, &properties, 0); });
-  if (status.ok()) page = Page{handle};
+  const DeviceStatus status = context_.run_relaxed([&] { return driver_.create(&handle, bytes, &properties, 0); });
+  if (status.ok()) extent = Page{handle};
   return status;
 }
 
@@ -82,8 +85,12 @@ DeviceStatus CudaDevice::destroy_page(Page page) noexcept {
 }
 
 DeviceStatus CudaDevice::map_page(Address address, Page page) noexcept {
-  const auto handle = static_cast<CUmemGenericAllocationHandle>(page);
-  return context_.run_relaxed([&] { return driver_.map(address, capabilities_.info.page_size, 0, handle, 0); });
+  return map_extent(address, capabilities_.info.page_size, page);
+}
+
+DeviceStatus CudaDevice::map_extent(Address address, std::size_t bytes, Page extent) noexcept {
+  const auto handle = static_cast<CUmemGenericAllocationHandle>(extent);
+  return context_.run_relaxed([&] { return driver_.map(address, bytes, 0, handle, 0); });
 }
 
 DeviceStatus CudaDevice::grant_access(Address address, std::size_t bytes) noexcept {

@@ -120,6 +120,19 @@ DeviceStatus CudaDevice::wait_fence(Fence fence, std::chrono::milliseconds timeo
   }
 }
 
+// cudaStreamPerThread is the calling thread's. A stream may wait for an event of another context.
+DeviceStatus CudaDevice::stream_wait_fence(Stream stream, Fence fence) noexcept {
+  return context_.run_relaxed([&] {
+    auto* const target = static_cast<cudaStream_t>(stream);
+    const DeviceStatus status = check_not_capturing(target);
+    return status.ok() ? to_status(cudaStreamWaitEvent(target, std::bit_cast<cudaEvent_t>(fence), 0)) : status;
+  });
+}
+
+DeviceStatus CudaDevice::synchronize() noexcept {
+  return context_.run_relaxed([] { return cudaDeviceSynchronize(); });
+}
+
 DeviceStatus CudaDevice::pool_allocate(Pool pool, std::size_t bytes, Stream stream, Address& address) noexcept {
   return context_.run_relaxed([&] {
     auto* const target = static_cast<cudaStream_t>(stream);

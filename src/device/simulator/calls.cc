@@ -1,5 +1,6 @@
 // SimulatedDevice as an allocator sees it.
 #include <algorithm>
+#include <bit>
 
 #include "device/simulator/state.h"
 
@@ -15,18 +16,20 @@ constexpr DeviceStatus kUnsupported{Code::unsupported, "the simulated device is 
 bool is_forbidden_during_capture(Call call) {
   return call == Call::free || call == Call::query_fence || call == Call::wait_fence || call == Call::free_addresses ||
          call == Call::destroy_page || call == Call::unmap_pages || call == Call::destroy_pool ||
-         call == Call::pool_trim;
+         call == Call::pool_trim || (call >= Call::synchronize && call <= Call::copy_from_host);
 }
 
 }  // namespace
 
 const char* to_string(Call call) noexcept {
   static constexpr std::array kNames = {
-      "available_memory", "allocate",    "free",         "inspect_stream",    "create_fence",   "destroy_fence",
-      "record_fence",     "query_fence", "wait_fence",   "reserve_addresses", "free_addresses", "create_page",
-      "destroy_page",     "map_page",    "grant_access", "unmap_pages",       "create_pool",    "destroy_pool",
-      "pool_allocate",    "pool_free",   "pool_trim",    "pool_reserved",     "enable_peer"};
-  static_assert(kNames.size() == static_cast<std::size_t>(Call::enable_peer) + 1);
+      "available_memory", "allocate",        "free",         "inspect_stream",    "create_fence",   "destroy_fence",
+      "record_fence",     "query_fence",     "wait_fence",   "reserve_addresses", "free_addresses", "create_page",
+      "destroy_page",     "map_page",        "grant_access", "unmap_pages",       "create_pool",    "destroy_pool",
+      "pool_allocate",    "pool_free",       "pool_trim",    "pool_reserved",     "enable_peer",    "stream_wait_fence",
+      "synchronize",      "allocate_pinned", "free_pinned",  "copy_to_host",      "copy_from_host", "export_extent",
+      "import_extent"};
+  static_assert(kNames.size() == static_cast<std::size_t>(Call::import_extent) + 1);
   const auto index = static_cast<std::size_t>(call);
   return index < kNames.size() ? kNames[index] : "unknown";
 }
@@ -72,7 +75,22 @@ DeviceStatus SimulatedDevice::State::next_injected_failure(Call call) {
 bool SimulatedDevice::State::supports(Call call) const {
   if (call >= Call::reserve_addresses && call <= Call::unmap_pages) return config.page_size != 0;
   if (call >= Call::create_pool && call <= Call::pool_reserved) return config.pool_granularity != 0;
-  return true;
+  if (call >= Call::export_extent) return config.page_size != 0;
+  return call != Call::stream_wait_fence || config.has_stream_waits;
+}
+
+DeviceStatus SimulatedDevice::State::create(PageLocation location, std::size_t bytes, Page& page) {
+  if (location == PageLocation::host && config.host_capacity == 0) return kUnsupported;
+  return pages.create(location, bytes, page);
+}
+
+DeviceStatus SimulatedDevice::State::copy(const void* host, internal::simulator::Range range) {
+  const auto host_address = std::bit_cast<Address>(host);
+  if (!pinned.backs({host_address, range.bytes}))
+    return violations.refuse("the host range is not pinned", host_address);
+  if (!backs(range, 1)) return violations.refuse("the range has no memory behind it", range.begin);
+  if (timeline.is_busy(range)) violations.add("unfinished work touches the memory", range.begin);
+  return {};
 }
 
 DeviceInfo SimulatedDevice::info() const {
@@ -82,12 +100,14 @@ DeviceInfo SimulatedDevice::info() const {
           .total_memory = config.capacity,
           .page_size = config.page_size,
           .pool_granularity = config.pool_granularity,
-          .has_host_pages = config.page_size != 0 && config.host_capacity != 0};
+          .has_host_pages = config.page_size != 0 && config.host_capacity != 0,
+          .is_simulated = true};
 }
 
 DeviceStatus SimulatedDevice::available_memory(std::size_t& bytes) noexcept {
   return state_->serve(Call::available_memory, [&] {
     bytes = state_->machine.device.available();
+    bytes -= std::min(bytes, state_->config.unreported_bytes);
     return DeviceStatus{};
   });
 }
@@ -141,10 +161,7 @@ DeviceStatus SimulatedDevice::free_addresses(Address address, std::size_t bytes)
 }
 
 DeviceStatus SimulatedDevice::create_page(PageLocation location, Page& page) noexcept {
-  return state_->serve(Call::create_page, [&] {
-    if (location == PageLocation::host && state_->config.host_capacity == 0) return kUnsupported;
-    return state_->pages.create(location, page);
-  });
+  return state_->serve(Call::create_page, [&] { return state_->create(location, state_->config.page_size, page); });
 }
 
 DeviceStatus SimulatedDevice::destroy_page(Page page) noexcept {
@@ -152,7 +169,7 @@ DeviceStatus SimulatedDevice::destroy_page(Page page) noexcept {
 }
 
 DeviceStatus SimulatedDevice::map_page(Address address, Page page) noexcept {
-  return state_->serve(Call::map_page, [&] { return state_->pages.map(address, page); });
+  return state_->serve(Call::map_page, [&] { return state_->pages.map({address, state_->config.page_size}, page); });
 }
 
 DeviceStatus SimulatedDevice::grant_access(Address address, std::size_t bytes) noexcept {
@@ -162,7 +179,14 @@ DeviceStatus SimulatedDevice::grant_access(Address address, std::size_t bytes) n
 }
 
 DeviceStatus SimulatedDevice::unmap_pages(Address address, std::size_t bytes) noexcept {
-  return state_->serve(Call::unmap_pages, [&] { return state_->pages.unmap({address, bytes}); });
+  return state_->serve(
+      Call::unmap_pages,
+      [&] {
+        return state_->pages.unmap({address, bytes});
+      },
+      [&] {
+        if (state_->config.partial_unmaps) state_->pages.unmap_part({address, bytes});
+      });
 }
 
 DeviceStatus SimulatedDevice::create_pool(std::size_t max_bytes, Pool& pool) noexcept {
@@ -198,6 +222,48 @@ DeviceStatus SimulatedDevice::enable_peer(int peer) noexcept {
     }
     return DeviceStatus{};
   });
+}
+
+DeviceStatus SimulatedDevice::create_extent(PageLocation location, std::size_t bytes, Page& extent) noexcept {
+  if (!state_->config.has_extents) return Device::create_extent(location, bytes, extent);
+  return state_->serve(Call::create_page, [&] { return state_->create(location, bytes, extent); });
+}
+
+DeviceStatus SimulatedDevice::map_extent(Address address, std::size_t bytes, Page extent) noexcept {
+  if (!state_->config.has_extents) return Device::map_extent(address, bytes, extent);
+  return state_->serve(Call::map_page, [&] { return state_->pages.map({address, bytes}, extent); });
+}
+
+DeviceStatus SimulatedDevice::stream_wait_fence(Stream stream, Fence fence) noexcept {
+  return state_->serve(Call::stream_wait_fence, [&] { return state_->timeline.stream_wait_fence(stream, fence); });
+}
+
+DeviceStatus SimulatedDevice::synchronize() noexcept {
+  return state_->serve(Call::synchronize, [&] {
+    state_->timeline.finish_all();
+    return DeviceStatus{};
+  });
+}
+
+DeviceStatus SimulatedDevice::allocate_pinned(std::size_t bytes, void*& host) noexcept {
+  return state_->serve(Call::allocate_pinned, [&] {
+    Address address = 0;
+    const DeviceStatus status = state_->pinned.allocate(bytes, address);
+    if (status.ok()) host = std::bit_cast<void*>(address);
+    return status;
+  });
+}
+
+DeviceStatus SimulatedDevice::free_pinned(void* host) noexcept {
+  return state_->serve(Call::free_pinned, [&] { return state_->pinned.free(std::bit_cast<Address>(host)); });
+}
+
+DeviceStatus SimulatedDevice::copy_to_host(void* host, Address address, std::size_t bytes) noexcept {
+  return state_->serve(Call::copy_to_host, [&] { return state_->copy(host, {address, bytes}); });
+}
+
+DeviceStatus SimulatedDevice::copy_from_host(Address address, const void* host, std::size_t bytes) noexcept {
+  return state_->serve(Call::copy_from_host, [&] { return state_->copy(host, {address, bytes}); });
 }
 
 }  // namespace warmalloc

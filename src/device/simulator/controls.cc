@@ -46,7 +46,8 @@ SimulatedDevice::State::State(const Config& settings)
       machine{violations, timeline, internal::simulator::Capacity(config.capacity),
               internal::simulator::Capacity(config.host_capacity),
               internal::simulator::AddressSpace(address_range(config))},
-      chunks(machine),
+      chunks(machine, machine.device),
+      pinned(machine, machine.host),
       pages(machine, config.page_size),
       pools(machine, config.pool_granularity, config.capacity) {}
 
@@ -171,7 +172,9 @@ SimulatedDevice::Usage SimulatedDevice::usage() const {
           .mapped_pages = state_->pages.mapped(),
           .pools = state_->pools.count(),
           .pool_blocks = state_->pools.blocks(),
-          .fences = state_->timeline.fences()};
+          .fences = state_->timeline.fences(),
+          .handles = state_->pages.handles(),
+          .mapped_handles = state_->pages.mapped_handles()};
 }
 
 std::uint64_t SimulatedDevice::calls() const {

@@ -1,21 +1,23 @@
 #include "device/simulator/memory.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace warmalloc::internal::simulator {
 namespace {
 
 constexpr const char* kStillInUse = "unfinished work touches the memory";
-constexpr const char* kNotMappedRun = "the range is not a run of mapped pages in one reservation";
+constexpr DeviceStatus kNotMappedRun{DeviceStatus::Code::failed,
+                                     "the range is not a run of mapped pages in one reservation"};
 
 }  // namespace
 
 DeviceStatus Chunks::allocate(std::size_t bytes, Address& address) {
   if (bytes == 0) return machine_.violations.refuse("the size is zero");
-  if (bytes > machine_.device.available()) return kOutOfMemory;
+  if (bytes > capacity_.available()) return kOutOfMemory;
   const std::optional<Address> begin = machine_.addresses.take(bytes, kAlignment);
   if (!begin) return kOutOfAddresses;
-  machine_.device.take(bytes);
+  capacity_.take(bytes);
   chunks_.emplace_hint(chunks_.end(), *begin, bytes);
   address = *begin;
   return {};
@@ -25,7 +27,7 @@ DeviceStatus Chunks::free(Address address) {
   const auto chunk = chunks_.extract(address);
   if (!chunk) return machine_.violations.refuse("no chunk starts there", address);
   if (machine_.timeline.is_busy({address, chunk.mapped()})) machine_.violations.add(kStillInUse, address);
-  machine_.device.give_back(chunk.mapped());
+  capacity_.give_back(chunk.mapped());
   machine_.addresses.give_back(address);
   return {};
 }
@@ -44,10 +46,8 @@ DeviceStatus Pages::free_addresses(Range range) {
   if (reservation == reservations_.end() || reservation->second != range.bytes) {
     return machine_.violations.refuse("the range is not a reservation", range.begin);
   }
-  const auto is_inside = [&](const auto& mapping) { return range.contains({mapping.first, page_size_}); };
-  if (std::any_of(mappings_.begin(), mappings_.end(), is_inside)) {
-    return machine_.violations.refuse("pages are still mapped in the range", range.begin);
-  }
+  if (any_mapped(range)) return machine_.violations.refuse("pages are still mapped in the range", range.begin);
+  forget_torn(range);
   reservations_.erase(reservation);
   machine_.addresses.give_back(range.begin);
   return {};
@@ -57,11 +57,13 @@ Capacity& Pages::capacity(Device::PageLocation location) {
   return location == Device::PageLocation::host ? machine_.host : machine_.device;
 }
 
-DeviceStatus Pages::create(Device::PageLocation location, Device::Page& page) {
-  if (page_size_ > capacity(location).available()) return kOutOfMemory;
-  capacity(location).take(page_size_);
+DeviceStatus Pages::create(Device::PageLocation location, std::size_t bytes, Device::Page& page) {
+  if (bytes == 0 || bytes % page_size_ != 0) return machine_.violations.refuse("the size is not whole pages", bytes);
+  if (bytes > capacity(location).available()) return kOutOfMemory;
+  capacity(location).take(bytes);
+  page_count_ += bytes / page_size_;
   page = Device::Page{++last_page_};
-  pages_.emplace(page, Physical{location});
+  pages_.emplace(page, Physical{location, bytes});
   return {};
 }
 
@@ -77,63 +79,104 @@ DeviceStatus Pages::destroy(Device::Page page) {
 
 void Pages::release_if_unused(Device::Page page, const Physical& physical) {
   if (physical.mapped || !physical.destroyed) return;
-  capacity(physical.location).give_back(page_size_);
+  capacity(physical.location).give_back(physical.bytes);
+  page_count_ -= physical.bytes / page_size_;
   pages_.erase(page);
 }
 
-DeviceStatus Pages::map(Address address, Device::Page page) {
+DeviceStatus Pages::map(Range range, Device::Page page) {
   Violations& violations = machine_.violations;
   const auto entry = pages_.find(page);
   if (entry == pages_.end() || entry->second.destroyed) {
     return violations.refuse("no such page", static_cast<Address>(page));
   }
   if (entry->second.mapped) return violations.refuse("the page is mapped already", static_cast<Address>(page));
-  if (address % page_size_ != 0 || !one_contains(reservations_, {address, page_size_})) {
-    return violations.refuse("the address is not a reserved page", address);
+  if (range.bytes != entry->second.bytes) return violations.refuse("the size is not the extent's", range.bytes);
+  if (range.begin % page_size_ != 0 || !one_contains(reservations_, range)) {
+    return violations.refuse("the address is not a reserved page", range.begin);
   }
-  if (!mappings_.try_emplace(address, Mapping{page}).second) {
-    return violations.refuse("the address has a page already", address);
-  }
+  if (any_mapped(range)) return violations.refuse("the address has a page already", range.begin);
+  forget_torn(range);
+  mappings_.emplace(range.end(), Mapping{range.begin, page});
   entry->second.mapped = true;
+  mapped_count_ += range.bytes / page_size_;
+  ++mapped_handles_;
   return {};
 }
 
-bool Pages::is_mapped_run(Range range) const {
-  return range.bytes != 0 && (range.begin | range.bytes) % page_size_ == 0 && backs(range, 0);
+bool Pages::any_mapped(Range range) const {
+  auto next = mappings_.upper_bound(range.begin);
+  while (next != mappings_.end() && next->second.begin < range.end() && !next->second.page) ++next;
+  return next != mappings_.end() && next->second.begin < range.end();
+}
+
+void Pages::forget_torn(Range range) {
+  auto next = mappings_.upper_bound(range.begin);
+  while (next != mappings_.end() && next->second.begin < range.end()) next = mappings_.erase(next);
+}
+
+Pages::Run Pages::find_run(Range range) {
+  const auto first = mappings_.upper_bound(range.begin);
+  auto last = first;
+  Address covered = range.begin;
+  while (covered < range.end() && last != mappings_.end() && last->second.begin <= covered) covered = (last++)->first;
+  if (range.bytes == 0 || (range.begin | range.bytes) % page_size_ != 0 || covered < range.end() ||
+      !one_contains(reservations_, range)) {
+    machine_.violations.add(kNotMappedRun.message, range.begin);
+    return {first, first};
+  }
+  if (first->second.begin == range.begin && covered == range.end()) return {first, last};
+  machine_.violations.add("the range holds part of an extent", range.begin);
+  return {first, first};
 }
 
 DeviceStatus Pages::grant(Range range, std::size_t readers) {
-  if (!is_mapped_run(range)) return machine_.violations.refuse(kNotMappedRun, range.begin);
-  for (Address address = range.begin; address != range.end(); address += page_size_) {
-    mappings_.find(address)->second.readers = readers;
-  }
+  const Run run = find_run(range);
+  if (run.empty()) return kNotMappedRun;
+  if (!backs(range, 0)) return machine_.violations.refuse(kNotMappedRun.message, range.begin);
+  for (auto& [end, mapping] : run) mapping.readers = readers;
   return {};
 }
 
+void Pages::unmap(Mappings::value_type& mapping) {
+  const std::optional<Device::Page> page = std::exchange(mapping.second.page, std::nullopt);
+  if (!page) return;
+  Physical& physical = pages_.find(*page)->second;
+  physical.mapped = false;
+  mapped_count_ -= physical.bytes / page_size_;
+  --mapped_handles_;
+  release_if_unused(*page, physical);
+}
+
 DeviceStatus Pages::unmap(Range range) {
-  if (!is_mapped_run(range)) return machine_.violations.refuse(kNotMappedRun, range.begin);
+  const Run run = find_run(range);
+  if (run.empty()) return kNotMappedRun;
   if (machine_.timeline.is_busy(range)) machine_.violations.add(kStillInUse, range.begin);
-  for (Address address = range.begin; address != range.end(); address += page_size_) {
-    const Device::Page page = mappings_.extract(address).mapped().page;
-    Physical& physical = pages_.find(page)->second;
-    physical.mapped = false;
-    release_if_unused(page, physical);
-  }
+  for (auto& mapping : run) unmap(mapping);
+  forget_torn(range);
   return {};
+}
+
+void Pages::unmap_part(Range range) {
+  const Run run = find_run(range);
+  if (machine_.timeline.is_busy(range)) machine_.violations.add(kStillInUse, range.begin);
+  std::for_each_n(run.begin(), std::distance(run.begin(), run.end()) / 2, [this](auto& mapping) { unmap(mapping); });
 }
 
 bool Pages::backs(Range range, std::size_t readers) const {
   if (!one_contains(reservations_, range)) return false;
-  for (Address address = range.begin & ~(page_size_ - 1); address < range.end(); address += page_size_) {
-    const auto mapping = mappings_.find(address);
-    if (mapping == mappings_.end() || mapping->second.readers < readers) return false;
+  auto next = mappings_.upper_bound(range.begin);
+  for (Address covered = range.begin; covered < range.end(); covered = (next++)->first) {
+    if (next == mappings_.end()) return false;
+    const Mapping& mapping = next->second;
+    if (mapping.begin > covered || !mapping.page || mapping.readers < readers) return false;
   }
   return true;
 }
 
 std::optional<Device::Page> Pages::at(Address address) const {
-  const auto mapping = mappings_.find(address & ~(page_size_ - 1));
-  if (mapping == mappings_.end()) return std::nullopt;
+  const auto mapping = mappings_.upper_bound(address);
+  if (mapping == mappings_.end() || mapping->second.begin > address) return std::nullopt;
   return mapping->second.page;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 
 #include "absl/container/flat_hash_map.h"
@@ -19,9 +20,10 @@ struct Machine {
   AddressSpace addresses;
 };
 
+// Of the device, or pinned on the host.
 class Chunks {
  public:
-  explicit Chunks(Machine& machine) : machine_(machine) {}
+  Chunks(Machine& machine, Capacity& capacity) : machine_(machine), capacity_(capacity) {}
 
   DeviceStatus allocate(std::size_t bytes, Address& address);
   DeviceStatus free(Address address);
@@ -31,6 +33,7 @@ class Chunks {
 
  private:
   Machine& machine_;
+  Capacity& capacity_;
   Ranges chunks_;
 };
 
@@ -41,39 +44,61 @@ class Pages {
 
   DeviceStatus reserve_addresses(std::size_t bytes, Address& address);
   DeviceStatus free_addresses(Range range);
-  DeviceStatus create(Device::PageLocation location, Device::Page& page);
+  DeviceStatus create(Device::PageLocation location, std::size_t bytes, Device::Page& page);
   DeviceStatus destroy(Device::Page page);
-  DeviceStatus map(Address address, Device::Page page);
+  DeviceStatus map(Range range, Device::Page page);
   DeviceStatus grant(Range range, std::size_t readers);
   DeviceStatus unmap(Range range);
+  // What a failed unmap may do: unmaps the first half of the handles. Unmapping those again is no violation.
+  void unmap_part(Range range);
 
   // Whether every page under the range is open to the first `readers` readers.
   bool backs(Range range, std::size_t readers) const;
   std::optional<Device::Page> at(Address address) const;
-  std::size_t count() const { return pages_.size(); }
-  std::size_t mapped() const { return mappings_.size(); }
+  std::size_t count() const { return page_count_; }
+  std::size_t mapped() const { return mapped_count_; }
+  std::size_t handles() const { return pages_.size(); }
+  std::size_t mapped_handles() const { return mapped_handles_; }
 
  private:
   struct Physical {
     Device::PageLocation location;
+    std::size_t bytes;
     bool mapped = false;
     bool destroyed = false;  // Its memory returns once it is unmapped too.
   };
   struct Mapping {
-    Device::Page page;
+    Address begin;
+    std::optional<Device::Page> page;  // Empty for what a failed unmap has taken.
     std::size_t readers = 0;
   };
+  using Mappings = std::map<Address, Mapping>;  // By end.
+  struct Run {
+    Mappings::iterator first;
+    Mappings::iterator last;
 
-  bool is_mapped_run(Range range) const;
+    auto begin() const { return first; }
+    auto end() const { return last; }
+    bool empty() const { return first == last; }
+  };
+
+  // Empty, and a violation, unless the range is a run of whole mappings in one reservation.
+  Run find_run(Range range);
+  bool any_mapped(Range range) const;
+  void forget_torn(Range range);
+  void unmap(Mappings::value_type& mapping);
   Capacity& capacity(Device::PageLocation location);
   void release_if_unused(Device::Page page, const Physical& physical);
 
   Machine& machine_;
   std::size_t page_size_;
   std::uint64_t last_page_ = 0;
+  std::size_t page_count_ = 0;
+  std::size_t mapped_count_ = 0;
+  std::size_t mapped_handles_ = 0;
   Ranges reservations_;
   absl::flat_hash_map<Device::Page, Physical> pages_;
-  absl::flat_hash_map<Address, Mapping> mappings_;
+  Mappings mappings_;
 };
 
 }  // namespace warmalloc::internal::simulator

@@ -99,7 +99,7 @@ void StreamOrderedPool::settle_finished_frees() {
   has_unsettled_holes_ = false;
   for (auto hole = holes_.begin(); hole != holes_.end(); ++hole) {
     if (!hole->second.freed.queue) continue;
-    if (machine_.timeline.has_passed(hole->second.freed)) {
+    if (has_passed(hole->second.freed)) {
       hole = settle(hole);
     } else {
       has_unsettled_holes_ = true;

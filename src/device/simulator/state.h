@@ -14,16 +14,21 @@
 namespace warmalloc {
 
 struct __attribute__((visibility("hidden"))) SimulatedDevice::State {
-  static constexpr std::size_t kCallKinds = static_cast<std::size_t>(Call::enable_peer) + 1;
+  static constexpr std::size_t kCallKinds = static_cast<std::size_t>(Call::import_extent) + 1;
 
   explicit State(const Config& settings);
 
   // Runs the body of a driver call, unless the call is to fail.
   template <class Body>
   DeviceStatus serve(Call call, const Body& body) {
+    return serve(call, body, [] {});
+  }
+  template <class Body, class OnFailure>
+  DeviceStatus serve(Call call, const Body& body, const OnFailure& on_failure) {
     std::unique_lock lock(mutex);
     if (hook) run_hook(call, lock);
     const DeviceStatus status = admit(call);
+    if (status.code == DeviceStatus::Code::failed) on_failure();
     return status.ok() ? body() : status;
   }
   // Locks for a method that is no driver call.
@@ -33,6 +38,8 @@ struct __attribute__((visibility("hidden"))) SimulatedDevice::State {
   DeviceStatus admit(Call call);
   DeviceStatus next_injected_failure(Call call);
   bool supports(Call call) const;
+  DeviceStatus create(PageLocation location, std::size_t bytes, Page& page);
+  DeviceStatus copy(const void* host, internal::simulator::Range range);
   bool backs(internal::simulator::Range range, std::size_t readers) const;
 
   const Config config;
@@ -41,6 +48,7 @@ struct __attribute__((visibility("hidden"))) SimulatedDevice::State {
   internal::simulator::Timeline timeline;
   internal::simulator::Machine machine;
   internal::simulator::Chunks chunks;
+  internal::simulator::Chunks pinned;
   internal::simulator::Pages pages;
   internal::simulator::Pools pools;
   std::vector<int> peers;

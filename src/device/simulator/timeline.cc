@@ -11,9 +11,15 @@ constexpr DeviceStatus kNotReady{DeviceStatus::Code::not_ready, "the fence has n
 // Far from the small numbers that traces and tests use as handles.
 constexpr std::uintptr_t kFirstHandle = 0x5700'0000'0000;
 
+bool is_blocked(const Mark& mark) { return !has_passed(mark) && mark.queue->blocked; }
+
 }  // namespace
 
-std::shared_ptr<Queue> Timeline::new_queue() { return std::make_shared<Queue>(Queue{.id = ++last_id_}); }
+std::shared_ptr<Queue> Timeline::new_queue() {
+  auto queue = std::make_shared<Queue>();
+  queue->id = ++last_id_;
+  return queue;
+}
 
 Stream Timeline::create_stream() {
   std::shared_ptr<Queue> queue = new_queue();
@@ -44,25 +50,38 @@ std::shared_ptr<Queue> Timeline::find(Stream stream, std::uint64_t id) {
   return nullptr;
 }
 
-Mark Timeline::mark(const std::shared_ptr<Queue>& queue) {
-  if (!lagging_ && !queue->blocked) return {};
-  return {queue, ++now_};
+Mark Timeline::extend(const std::shared_ptr<Queue>& queue) {
+  if (queue->finished == queue->end) unfinished_.push_back(queue);
+  queue->end = ++now_;
+  return {queue, now_};
 }
 
-bool Timeline::has_passed(const Mark& mark) const {
-  return !mark.queue || mark.time <= std::max(mark.queue->finished, all_finished_);
+Mark Timeline::mark(const std::shared_ptr<Queue>& queue) {
+  return lagging_ || queue->blocked || !queue->waits.empty() ? extend(queue) : Mark{};
 }
 
 void Timeline::launch(Stream stream, Range range) {
   const std::shared_ptr<Queue> queue = find(stream);
   if (!queue || queue->capturing) return;
-  Mark end = mark(queue);
-  if (!has_passed(end)) unfinished_.push_back({std::move(end), range});
+  const Mark end = mark(queue);
+  if (!has_passed(end)) queue->touches.add(range, end.time, queue->finished);
 }
 
 void Timeline::finish_until(Queue& queue, std::uint64_t time) {
-  queue.finished = std::max(queue.finished, time);
-  std::erase_if(unfinished_, [this](const Work& work) { return has_passed(work.mark); });
+  for (const Mark& awaited : queue.after(time)) awaited.queue->finish_until(awaited.time);
+  queue.finish_until(time);
+  run_on();
+}
+
+// Unless the device lags, each queue runs until something blocked holds it up.
+void Timeline::run_on() {
+  const auto is_held = [](const Queue::Wait& wait) { return std::ranges::any_of(wait.after, is_blocked); };
+  for (const std::shared_ptr<Queue>& queue : unfinished_) {
+    if (lagging_ || queue->blocked) continue;
+    const auto held = std::ranges::find_if(queue->waits, is_held);
+    queue->finish_until(held == queue->waits.end() ? now_ : held->time - 1);
+  }
+  std::erase_if(unfinished_, [](const auto& queue) { return queue->finished == queue->end; });
 }
 
 void Timeline::finish(Stream stream) {
@@ -70,7 +89,7 @@ void Timeline::finish(Stream stream) {
 }
 
 void Timeline::finish_all() {
-  all_finished_ = now_;
+  for (const std::shared_ptr<Queue>& queue : unfinished_) queue->finish_until(now_);
   unfinished_.clear();
 }
 
@@ -78,12 +97,14 @@ void Timeline::set_blocked(Stream stream, bool blocked) {
   const std::shared_ptr<Queue> queue = find(stream);
   if (!queue) return;
   queue->blocked = blocked;
-  if (!blocked && !lagging_) finish_until(*queue, now_);
+  run_on();
 }
 
-bool Timeline::is_busy(Range range, const Queue* except) const {
-  return std::any_of(unfinished_.begin(), unfinished_.end(),
-                     [&](const Work& work) { return work.range.overlaps(range) && work.mark.queue.get() != except; });
+bool Timeline::is_busy(Range range, const Queue* next) const {
+  return std::ranges::any_of(unfinished_, [&](const std::shared_ptr<Queue>& queue) {
+    const std::uint64_t harmless = std::max(queue->finished, next != nullptr ? next->follows_until(*queue) : 0);
+    return harmless < queue->end && queue->touches.any_after(range, harmless);
+  });
 }
 
 void Timeline::set_capturing(Stream stream, bool capturing) {
@@ -132,8 +153,26 @@ DeviceStatus Timeline::wait_fence(Device::Fence fence, bool timed) {
   if (entry == fences_.end()) return refuse_dead(fence);
   const Mark& awaited = entry->second;
   if (has_passed(awaited)) return {};
-  if (timed && awaited.queue->blocked) return kNotReady;
+  if (timed && (is_blocked(awaited) || std::ranges::any_of(awaited.queue->after(awaited.time), is_blocked))) {
+    return kNotReady;
+  }
   finish_until(*awaited.queue, awaited.time);
+  return {};
+}
+
+DeviceStatus Timeline::stream_wait_fence(Stream stream, Device::Fence fence) {
+  const auto entry = fences_.find(fence);
+  if (entry == fences_.end()) return refuse_dead(fence);
+  const std::shared_ptr<Queue> queue = find(stream);
+  if (!queue) return kDeadStream;
+  if (queue->capturing) {
+    violations_.add("the stream that is to wait is being captured", std::bit_cast<Address>(stream));
+    return kCapturing;
+  }
+  const Mark& awaited = entry->second;
+  if (has_passed(awaited)) return {};
+  if (awaited.queue->capturing) violations_.add("the fence's stream is being captured", static_cast<Address>(fence));
+  if (awaited.queue != queue) queue->add_wait(extend(queue).time, awaited);
   return {};
 }
 

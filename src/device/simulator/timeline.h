@@ -6,27 +6,17 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "device/simulator/resources.h"
+#include "device/simulator/queue.h"
 
 namespace warmalloc::internal::simulator {
-
-// What a stream handle names. It outlives the handle for as long as something waits on it.
-struct Queue {
-  std::uint64_t id = 0;
-  std::uint64_t finished = 0;  // The time up to which its work is done.
-  bool blocked = false;
-  bool capturing = false;
-};
-
-// A point in a queue. One without a queue has been passed already.
-struct Mark {
-  std::shared_ptr<Queue> queue;
-  std::uint64_t time = 0;
-};
 
 class Timeline {
  public:
   Timeline(bool lagging, Violations& violations) : lagging_(lagging), violations_(violations) {}
+  Timeline(const Timeline&) = delete;
+  Timeline& operator=(const Timeline&) = delete;
+  // Queues that wait for each other keep each other alive.
+  ~Timeline() { finish_all(); }
 
   Stream create_stream();
   void destroy_stream(Stream stream);
@@ -35,13 +25,12 @@ class Timeline {
 
   // The present end of the queue.
   Mark mark(const std::shared_ptr<Queue>& queue);
-  bool has_passed(const Mark& mark) const;
   void launch(Stream stream, Range range);
   void finish(Stream stream);
   void finish_all();
   void set_blocked(Stream stream, bool blocked);
-  // Whether unfinished work touches the range, not counting that of `except`.
-  bool is_busy(Range range, const Queue* except = nullptr) const;
+  // Whether unfinished work touches the range, not counting what the next work of `next` comes after.
+  bool is_busy(Range range, const Queue* next = nullptr) const;
 
   void set_capturing(Stream stream, bool capturing);
   bool any_capture() const { return captures_ != 0; }
@@ -51,29 +40,26 @@ class Timeline {
   DeviceStatus record_fence(Device::Fence fence, Stream stream, std::uint64_t stream_id);
   DeviceStatus query_fence(Device::Fence fence);
   DeviceStatus wait_fence(Device::Fence fence, bool timed);
+  DeviceStatus stream_wait_fence(Stream stream, Device::Fence fence);
   std::size_t fences() const { return fences_.size(); }
 
  private:
-  struct Work {
-    Mark mark;
-    Range range;
-  };
-
   std::shared_ptr<Queue> new_queue();
+  Mark extend(const std::shared_ptr<Queue>& queue);
   void finish_until(Queue& queue, std::uint64_t time);
+  void run_on();
   DeviceStatus refuse_dead(Device::Fence fence);
 
   bool lagging_;
   Violations& violations_;
   std::uint64_t now_ = 0;
-  std::uint64_t all_finished_ = 0;
   std::uint64_t last_id_ = 0;
   std::uintptr_t last_fence_ = 0;
   std::size_t captures_ = 0;
   absl::flat_hash_map<Stream, std::shared_ptr<Queue>> streams_;  // Null for a destroyed one.
   std::vector<Stream> spare_handles_;
   absl::flat_hash_map<Device::Fence, Mark> fences_;
-  std::vector<Work> unfinished_;
+  std::vector<std::shared_ptr<Queue>> unfinished_;
 };
 
 inline constexpr DeviceStatus kDeadStream{DeviceStatus::Code::failed, "the stream was destroyed"};
