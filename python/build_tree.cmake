@@ -10,6 +10,11 @@ foreach(entry ${entries})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/warmalloc/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
 
+# The entry point of pyproject.toml, so that WARMALLOC_ENABLE works here too.
+set(metadata ${PROJECT_BINARY_DIR}/python/warmalloc.dist-info)
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: warmalloc\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt "[torch.backends]\nwarmalloc = warmalloc._launch:attach_if_enabled\n")
+
 set(link ${CMAKE_COMMAND} -E create_symlink)
 add_custom_command(TARGET warmalloc_python POST_BUILD
                    COMMAND ${link} $<TARGET_FILE:warmalloc> ${package}/lib/libwarmalloc.so)

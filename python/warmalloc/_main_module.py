@@ -13,18 +13,10 @@ from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from pathlib import Path
 from types import ModuleType, TracebackType
 
-from warmalloc._errors import InvalidArgumentError
-
 
 def run_module(name: str, arguments: list[str]) -> None:
     _become_main(["-m", *arguments], Path.cwd())
     runpy._run_module_as_main(name)  # type: ignore[attr-defined]
-
-
-def check_script(script: str) -> None:
-    if not os.access(script, os.R_OK):
-        reason = "permission denied" if Path(script).exists() else "no such file; for a module, use -m"
-        raise InvalidArgumentError(f"cannot open {script}: {reason}")
 
 
 def run_script(script: str, arguments: list[str]) -> None:

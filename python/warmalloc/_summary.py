@@ -1,4 +1,4 @@
-"""The three lines that end `warmalloc run`."""
+"""The lines that end `warmalloc run`."""
 
 from collections.abc import Mapping
 
@@ -6,11 +6,12 @@ from warmalloc._console import format_size
 from warmalloc._records import Stats
 
 
-def summarise(by_device: Mapping[int, Stats], imported_torch: bool) -> list[str]:
+def not_used(cause: str) -> list[str]:
+    return [f"not used: {cause}", "peak allocated 0 B, peak reserved 0 B", "no plan"]
+
+
+def summarise(by_device: Mapping[int, Stats]) -> list[str]:
     """Figures of several devices are added up."""
-    if not by_device:
-        cause = "made no CUDA allocation" if imported_torch else "did not import torch"
-        return [f"not used: the program {cause}", "peak allocated 0 B, peak reserved 0 B", "no plan"]
     devices = list(by_device.values())
     strategies = " and ".join(dict.fromkeys(stats.strategy for stats in devices))
     place = f"device{'s' if len(devices) > 1 else ''} {', '.join(map(str, by_device))}"

@@ -12,6 +12,7 @@ import pytest
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
 SETTINGS = ("FLAGS_", "CUDA_DEVICE_", "CUDA_VISIBLE_", "OMP_", "MKL_", "KMP_", "GOMP_", "NULLGPU_MEMORY", "SLURM_")
+SETTINGS += ("WARMALLOC_ENABLE", "WARMALLOC_RUN_ID")
 PRELUDE = """\
 import ctypes, json, warmalloc
 MiB, GiB = 1 << 20, 1 << 30

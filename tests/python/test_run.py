@@ -1,6 +1,10 @@
 """`warmalloc run`, with a mock of torch. tests/torch runs it with the real one."""
 
+import os
+import signal
+import sys
 import textwrap
+import venv
 import zipapp
 
 import pytest
@@ -11,6 +15,15 @@ class Local: ...
 atexit.register(lambda: print(pickle.loads(pickle.dumps(Local())).__class__, sys.argv))
 print(__name__, __file__, __package__, __spec__ and __spec__.name, type(__loader__), sorted(globals()))
 print(sys.argv, sys.path)
+"""
+
+TORCH = """
+import importlib.metadata, os
+installs = []
+refusal = os.environ.get("REFUSAL")
+if os.environ.get("AUTOLOAD"):  # As the real one ends.
+    for backend in importlib.metadata.entry_points(group="torch.backends"):
+        backend.load()()
 """
 
 # Takes the place of warmalloc.torch in every interpreter, children too.
@@ -29,11 +42,17 @@ def write(python, name, code):
     path = python.folder / name
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(textwrap.dedent(code))
+    return path
+
+
+def write_command(python, name, code):
+    write(python, name, code).chmod(0o755)
 
 
 @pytest.fixture
 def mocked(simulator):
-    write(simulator, "site/torch/__init__.py", "import os; installs = []; refusal = os.environ.get('REFUSAL')")
+    write(simulator, "site/torch/__init__.py", TORCH)
+    write(simulator, "count.py", "import torch; print(len(torch.installs))")
     write(simulator, "site/torch/nn.py", "")
     write(simulator, "site/sitecustomize.py", SITE_CUSTOMIZE)
     simulator.add_to_path(simulator.folder / "site")
@@ -97,7 +116,108 @@ def test_follows_multiprocessing_into_fresh_interpreters(mocked, method):
     """
     write(mocked, "train.py", code)
     result = mocked.warmalloc("run", "train.py")
-    assert (result.stdout, len(result.stderr.splitlines())) == ("1\n", 3)
+    assert result.stdout == "1\n"
+    assert result.stderr.startswith("warmalloc: installed in the processes that the program started")
+
+
+def test_a_failed_install_is_given_as_the_cause(mocked):
+    errors = mocked.warmalloc("run", "count.py", REFUSAL="no compiler\nmore words", status=1).stderr
+    assert errors.startswith("warmalloc: no compiler\nmore words\n")
+    assert "not used: it could not be installed: no compiler\n" in errors
+
+
+def test_a_failed_install_in_a_thread_is_not_silent(mocked):
+    write(mocked, "train.py", "import threading; threading.Thread(target=__import__, args=['torch']).start()")
+    assert mocked.warmalloc("run", "-q", "train.py", REFUSAL="too old").stderr == "warmalloc: too old\n"
+
+
+@pytest.mark.parametrize(
+    "words", ["./job.sh", "job.sh", "sh job.sh", "no_first_line.sh", "launcher", "tools/launcher", "python count.py"]
+)
+def test_any_command_gets_it_into_the_python_beneath(mocked, words):
+    write_command(mocked, "job.sh", f"#!/bin/sh\n{sys.executable} count.py")
+    write_command(mocked, "no_first_line.sh", f"{sys.executable} count.py")
+    write_command(mocked, "tools/launcher", "#!/bin/sh\nsh job.sh")
+    write_command(mocked, "tools/python", f'#!/bin/sh\nexec {sys.executable} "$@"')
+    (mocked.folder / "python").mkdir()
+    path = f"{mocked.folder / 'tools'}:{os.environ['PATH']}"
+    assert mocked.warmalloc("run", *words.split(), PATH=path).stdout == "1\n"
+
+
+def test_a_python_script_runs_in_this_python_whatever_its_first_line_says(mocked):
+    write_command(mocked, "train", "#!/absent/python\nimport count")
+    assert mocked.warmalloc("run", "./train").stdout == "1\n"
+
+
+def test_a_command_of_another_environment_runs_there_and_borrows_the_package(simulator):
+    other = simulator.folder / "other"
+    venv.create(other, symlinks=True)
+    code = "import sys, warmalloc; warmalloc.allocator().allocate(1 << 30); print(sys.prefix)"
+    write_command(simulator, "other/bin/tool", f"#!{other}/bin/python\n{code}")
+    start = f"import sys; sys.path[:] = {sys.path}; import warmalloc.cli; warmalloc.cli.main(['run', 'other/bin/tool'])"
+    result = simulator.run("-c", start, PYTHONPATH="")
+    assert result.stdout == f"{other}\n"
+    assert "peak allocated 1.00 GiB" in result.stderr
+
+
+def test_a_child_that_is_refused_says_so_and_goes_on(mocked):
+    result = mocked.warmalloc("run", "sh", "-c", f"{sys.executable} count.py; exit", REFUSAL="too old", LOCAL_RANK=1)
+    assert result.stdout == "0\n"
+    assert result.stderr == f"warmalloc[local rank 1]: {sys.executable} keeps PyTorch's own allocator: too old\n"
+
+
+def test_a_child_that_cannot_import_the_package_says_so_if_it_imports_torch(mocked):
+    write(mocked, "broken/warmalloc/__init__.py", "raise SyntaxError('too new')")
+    command = ["run", "sh", "-c", f'PYTHONPATH=broken:$PYTHONPATH {sys.executable} "$@"', "sh"]
+    result = mocked.warmalloc(*command, "count.py")
+    assert result.stdout == "0\n"
+    assert result.stderr == f"warmalloc: {sys.executable} keeps PyTorch's own allocator: SyntaxError: too new\n"
+    assert mocked.warmalloc(*command, "-c", "pass").stderr == ""
+
+
+@pytest.mark.parametrize("own", ["", "import sys; sys.mine = __file__", "raise ValueError('mine')"])
+def test_the_users_sitecustomize_and_path_are_as_without_it(python, own):
+    if own:
+        write(python, "site/sitecustomize.py", own)
+    python.add_to_path(python.folder / "site")
+    code = "import sys; print(sys.path, getattr(sys, 'mine', None), sys.modules.get('sitecustomize'))"
+    plain, ours = python.run("-c", code), python.warmalloc("run", "-q", sys.executable, "-c", code)
+    assert (ours.stdout, ours.stderr) == (plain.stdout, 2 * plain.stderr)  # The command is a Python program too.
+
+
+def test_a_command_keeps_its_arguments_and_exit_status(python):
+    result = python.warmalloc("run", "sh", "-c", 'printf "%s|" "$@"; exit 9', "sh", "-q", "--", "a b", status=9)
+    assert (result.stdout, result.stderr) == ("-q|--|a b|", "")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGPIPE])
+def test_a_signal_reaches_the_command(python, number):
+    process = python.start("-m", "warmalloc", "run", "sh", "-c", "echo; exec sleep 60")
+    process.stdout.readline()
+    process.send_signal(number)
+    python.finish(process, status=-number)
+
+
+@pytest.mark.parametrize(("value", "installs"), [("1", 1), (" True", 1), ("quiet", 1), ("0", 0), ("", 0)])
+def test_the_variable_needs_no_wrapper(mocked, value, installs):
+    write(mocked, "train.py", "import count, warmalloc; warmalloc.allocator().allocate(1)")
+    result = mocked.run("train.py", AUTOLOAD=1, WARMALLOC_ENABLE=value)
+    assert result.stdout == f"{installs}\n"
+    assert ("peak allocated" in result.stderr) == (installs and value != "quiet")
+
+
+def test_the_variable_refuses_other_values(mocked):
+    errors = mocked.run("count.py", AUTOLOAD=1, WARMALLOC_ENABLE="ture", status=1).stderr
+    assert "WARMALLOC_ENABLE must be 1, 0 or quiet, not 'ture'" in errors
+
+
+def test_a_script_that_replaces_pythonpath_still_gets_it(mocked):
+    command = f"PYTHONPATH={mocked.environment['PYTHONPATH']} {sys.executable} count.py"
+    assert mocked.warmalloc("run", "sh", "-c", command, AUTOLOAD=1).stdout == "1\n"
+
+
+def test_installs_once_when_both_ways_reach_a_process(mocked):
+    assert mocked.warmalloc("run", sys.executable, "count.py", AUTOLOAD=1).stdout == "1\n"
 
 
 @pytest.mark.parametrize("method", ["spawn", "fork", "forkserver"])
@@ -152,9 +272,11 @@ def test_the_summary_tells_of_the_plan(simulator):
     assert "the plan served 100.0%" in simulator.warmalloc("run", "train.py").stderr
 
 
-def test_says_when_it_was_not_used(python):
-    write(python, "plain.py", "")
-    assert "not used: the program did not import torch" in python.warmalloc("run", "plain.py").stderr
+@pytest.mark.parametrize("before", [[], [sys.executable]])
+def test_says_when_it_was_not_used(mocked, before):
+    write(mocked, "plain.py", "")
+    assert "not used: the program did not import torch" in mocked.warmalloc("run", *before, "plain.py").stderr
+    assert "not used: the program made no CUDA allocation" in mocked.warmalloc("run", *before, "count.py").stderr
 
 
 def test_sizes_host_threads_only_when_asked(python):
@@ -168,11 +290,16 @@ def test_sizes_host_threads_only_when_asked(python):
     [
         ([], 1, "name what to run"),
         (["absent.py"], 1, "cannot open absent.py"),
+        (["."], 1, "a folder without __main__.py"),
+        (["plain.sh"], 1, "warmalloc run bash plain.sh"),
+        (["orphan"], 1, "the interpreter on its #! line was not found"),
         (["-m", "absent"], 1, "No module named absent"),
         (["--trainer-count", "0", "x.py"], 2, "at least 1"),
     ],
 )
 def test_says_what_is_wrong(python, words, status, message):
+    write(python, "plain.sh", "true")
+    write_command(python, "orphan", "#!/absent/shell\n")
     errors = python.warmalloc("run", *words, status=status).stderr
     assert message in errors
     assert "Traceback" not in errors
