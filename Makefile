@@ -5,18 +5,24 @@ export CMAKE_BUILD_PARALLEL_LEVEL ?= $(JOBS)
 export CTEST_PARALLEL_LEVEL ?= $(JOBS)
 
 # ccache, where there is one, lets the presets share their objects.
-configure = cmake --preset $(1) --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache) >/dev/null
+configure = cmake --preset $(1) --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache) $(2) >/dev/null
 build = $(configure) && cmake --build --preset $(1)
 
 .NOTPARALLEL:
-.PHONY: all demo test test-torch test-no-cuda lint format docs sanitize asan tsan fuzz bench clean
+.PHONY: all demo wheel test test-torch test-install test-no-cuda lint format docs sanitize asan tsan fuzz bench clean
 
+# A user's newer compiler may have new warnings, which should not stop the library from building.
+WERROR ?= OFF
 all:
 	@scripts/install-deps build
-	@$(call build,release)
+	@$(call build,release,-DWARMALLOC_WERROR=$(WERROR))
 
 demo: all
 	build/release/warmalloc-replay bench/traces/repeating/llama_1b_checkpointed.csv.gz
+
+# It needs no root, so it installs nothing.
+wheel:
+	$(or $(PYTHON),python3) -m pip wheel --no-deps --wheel-dir dist .
 
 test:
 	@scripts/install-deps build test bench python
@@ -29,6 +35,10 @@ test-torch:
 	@scripts/install-deps build test bench python
 	@$(call configure,test)
 	scripts/test-torch
+
+test-install:
+	@scripts/install-deps build test python
+	build/venv/bin/pytest tests/install
 
 test-no-cuda:
 	@scripts/install-deps build test

@@ -1,13 +1,44 @@
-# After `cmake --install`, find_package(warmalloc) gives warmalloc::warmalloc and needs no other package.
+# After `cmake --install`, find_package(warmalloc) gives warmalloc::warmalloc, and pkg-config knows `warmalloc`.
 include(CMakePackageConfigHelpers)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/warmalloc)
+set(pc_requires "")
+set(pc_libs "")
+
+# Whoever links the static library links its dependencies too.
+if(WARMALLOC_STATIC)
+  get_target_property(needs warmalloc_objects LINK_LIBRARIES)
+  list(FILTER needs INCLUDE REGEX "^[A-Za-z]+::")
+  list(REMOVE_DUPLICATES needs)
+  foreach(need ${needs})
+    target_link_libraries(warmalloc INTERFACE $<INSTALL_INTERFACE:$<LINK_ONLY:${need}>>)
+    if(need MATCHES "^absl::(.*)")
+      string(APPEND pc_requires "absl_${CMAKE_MATCH_1} ")
+    endif()
+  endforeach()
+  string(APPEND pc_requires zlib)
+  set(pc_libs "-pthread -lstdc++ -lm")
+  if(CUDAToolkit_FOUND)
+    string(APPEND pc_libs " -L${CUDAToolkit_LIBRARY_DIR} -Wl,-rpath,${CUDAToolkit_LIBRARY_DIR} -lcudart")
+  endif()
+  if(PROJECT_IS_TOP_LEVEL AND warmalloc_fetched MATCHES "absl|zlib")
+    install(CODE [[message(FATAL_ERROR "An installed static warmalloc needs an installed Abseil and zlib. Install them, "
+                                       "or use the shared library, or add_subdirectory.")]])
+  endif()
+endif()
 
 install(TARGETS warmalloc EXPORT warmalloc INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/warmalloc TYPE INCLUDE)
-install(EXPORT warmalloc NAMESPACE warmalloc:: FILE warmalloc-config.cmake DESTINATION ${package_dir})
-write_basic_package_version_file(warmalloc-config-version.cmake COMPATIBILITY SameMinorVersion)
-install(FILES ${PROJECT_BINARY_DIR}/warmalloc-config-version.cmake DESTINATION ${package_dir})
+install(EXPORT warmalloc NAMESPACE warmalloc:: FILE warmalloc-targets.cmake DESTINATION ${package_dir})
+configure_file(cmake/warmalloc-config.cmake.in warmalloc-config.cmake @ONLY)
+write_basic_package_version_file(warmalloc-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/warmalloc-config.cmake ${PROJECT_BINARY_DIR}/warmalloc-config-version.cmake
+        DESTINATION ${package_dir})
+
+# Its paths are relative, so that the installed tree can move.
+file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/warmalloc.pc.in warmalloc.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/warmalloc.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
 # A wheel has its own layout, and so its own search paths.
 if(NOT SKBUILD)

@@ -19,6 +19,14 @@ foreach(program warmalloc-replay warmalloc-selftest)
   endif()
 endforeach()
 
+# install() compares this with PyTorch's, before the runtime is loaded.
+set(cuda_version_file ${CMAKE_CURRENT_BINARY_DIR}/cuda-version)
+if(CUDAToolkit_FOUND)
+  file(WRITE ${cuda_version_file} ${CUDAToolkit_VERSION_MAJOR})
+else()
+  file(WRITE ${cuda_version_file} "")
+endif()
+
 if(SKBUILD)
   include(wheel.cmake)
 else()

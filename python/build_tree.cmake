@@ -3,6 +3,7 @@ set(package ${PROJECT_BINARY_DIR}/python/warmalloc)
 set_target_properties(warmalloc_python PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package}/bin ${package}/lib)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${package}/include SYMBOLIC)
+file(CREATE_LINK ${cuda_version_file} ${package}/cuda-version SYMBOLIC)
 
 file(GLOB entries RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/warmalloc CONFIGURE_DEPENDS warmalloc/*)
 list(REMOVE_ITEM entries __pycache__)

@@ -1,4 +1,5 @@
-# What the wheel holds besides Python source: the extension, the library with its Abseil, the headers and the programs.
+# What the wheel holds besides Python source: the extension, the library, the headers and the programs,
+# and copies of Abseil and of the CUDA runtime.
 
 # A wheel cannot hold links, and a second copy of the library would have process-wide allocators of its own.
 set_property(TARGET warmalloc PROPERTY VERSION)
@@ -20,4 +21,12 @@ install(TARGETS warmalloc ${programs} RUNTIME_DEPENDENCY_SET bundled
 install(RUNTIME_DEPENDENCY_SET bundled PRE_INCLUDE_REGEXES "^libabsl_" PRE_EXCLUDE_REGEXES ".*"
         DIRECTORIES $<TARGET_FILE_DIR:absl::strings>
         LIBRARY DESTINATION warmalloc/lib COMPONENT python)
+install(FILES ${cuda_version_file} DESTINATION warmalloc COMPONENT python)
+# The runtime is off the search path: a framework that loads later may need a newer one. _paths.py tries it last.
+if(CUDAToolkit_FOUND)
+  get_target_property(runtime CUDA::cudart IMPORTED_LOCATION)
+  file(REAL_PATH ${runtime} runtime)
+  install(PROGRAMS ${runtime} DESTINATION warmalloc/lib/cuda RENAME libcudart.so.${CUDAToolkit_VERSION_MAJOR}
+          COMPONENT python)
+endif()
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION warmalloc COMPONENT python)

@@ -17,17 +17,21 @@ foreach(layer support options placement device strategy trace allocator process 
   add_subdirectory(${layer})
 endforeach()
 
-add_library(warmalloc SHARED)
+if(WARMALLOC_STATIC)
+  add_library(warmalloc STATIC)
+else()
+  add_library(warmalloc SHARED)
+  # The C++ interface keeps its binary form within a minor version. See docs/install.md.
+  set_target_properties(warmalloc PROPERTIES VERSION ${PROJECT_VERSION}
+                                             SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  set_target_properties(warmalloc PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  # nodelete: the process-wide allocators and their exit handler must outlive a dlclose.
+  target_link_options(warmalloc PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
+                      LINKER:-Bsymbolic-functions LINKER:--as-needed LINKER:-z,nodelete)
+endif()
 add_library(warmalloc::warmalloc ALIAS warmalloc)
-target_link_libraries(warmalloc PRIVATE warmalloc_objects)
+target_link_libraries(warmalloc PRIVATE $<BUILD_INTERFACE:warmalloc_objects>)
 target_include_directories(warmalloc PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(warmalloc INTERFACE cxx_std_17)
-set_target_properties(warmalloc PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-set_target_properties(warmalloc PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
-# nodelete: the process-wide allocators and their exit handler must outlive a dlclose.
-target_link_options(warmalloc PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
-                    LINKER:-Bsymbolic-functions LINKER:--as-needed LINKER:-z,nodelete)
-
-if(CUDAToolkit_FOUND)
-  add_subdirectory(selftest)
-endif()
+set_target_properties(warmalloc PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+                                           ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

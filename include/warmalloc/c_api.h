@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "warmalloc/export.h"
+#include "warmalloc/version.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -39,6 +40,14 @@ WARMALLOC_API int warmalloc_empty_cache(void);
 
 /* The text of this thread's latest failure, or "". It is never null, and lasts until the thread's next failure. */
 WARMALLOC_API const char* warmalloc_last_error(void);
+
+/* WARMALLOC_VERSION as the library was built, which may be later than that of these headers. It cannot fail. */
+WARMALLOC_API int warmalloc_version(void);
+
+/* Sends the log to `handler`, by the rules of warmalloc/log.h. Null restores standard error. */
+enum { WARMALLOC_LOG_ERROR = 1, WARMALLOC_LOG_WARNING = 2, WARMALLOC_LOG_INFO = 3, WARMALLOC_LOG_DEBUG = 4 };
+typedef void (*warmalloc_log_handler)(int level, const char* message, void* context);
+WARMALLOC_API void warmalloc_set_log_handler(warmalloc_log_handler handler, void* context);
 
 /* Sets a flag as if it were in the environment. Once an allocator has been made, a change is an error. */
 WARMALLOC_API int warmalloc_set_flag(const char* name, const char* value);

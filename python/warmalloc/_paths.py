@@ -39,12 +39,18 @@ def program_environment() -> dict[str, str]:
     return {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
 
 
+def cuda_major() -> int | None:
+    """The major version of CUDA that the package was built for, or None if it was built without."""
+    text = (_native_root() / "cuda-version").read_text()
+    return int(text) if text else None
+
+
 def cuda_runtime_dirs() -> list[Path]:
-    """The folders that hold some libcudart, best first: NVIDIA's wheels, a conda environment, toolkits."""
+    """The folders that hold some libcudart, best first: NVIDIA's wheels, a conda environment, toolkits, our copy."""
     wheels = [Path(entry, "nvidia", name, "lib") for entry in sys.path for name in ("cu13", "cuda_runtime")]
     toolkits = [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
     if nvcc := shutil.which("nvcc"):
         toolkits.append(Path(nvcc).resolve().parent.parent)
     toolkits += sorted(Path("/usr/local").glob("cuda*"))
-    candidates = [*wheels, Path(sys.prefix, "lib"), *(toolkit / "lib64" for toolkit in toolkits)]
+    candidates = [*wheels, Path(sys.prefix, "lib"), *(root / "lib64" for root in toolkits), library_dir() / "cuda"]
     return [folder for folder in dict.fromkeys(candidates) if any(folder.glob("libcudart.so.*"))]

@@ -7,7 +7,7 @@ function(add_check name check)
   set(environment CMAKE=${CMAKE_COMMAND} CMAKE_GENERATOR=${CMAKE_GENERATOR} CXX=${CMAKE_CXX_COMPILER}
                   CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER})
   if(CMAKE_CXX_COMPILER_LAUNCHER) # With the same flags, ccache has the objects. Otherwise -O0 is quickest.
-    list(APPEND environment CMAKE_BUILD_TYPE=${CMAKE_BUILD_TYPE})
+    list(APPEND environment CMAKE_BUILD_TYPE=${CMAKE_BUILD_TYPE} WERROR=${WARMALLOC_WERROR})
   endif()
   set_tests_properties(Packaging.${name} PROPERTIES ENVIRONMENT "${environment}")
 endfunction()

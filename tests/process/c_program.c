@@ -38,6 +38,7 @@ int main(int argc, char** argv) {
   void* block = &block;
   warmalloc_memory_info memory;
   CHECK(argc == 2 && atexit(free_late) == 0);
+  CHECK(warmalloc_version() == WARMALLOC_VERSION);
   CHECK(warmalloc_set_flag("FLAGS_gpu_memory_limit_mb", "256") == WARMALLOC_OK);
 
   train(3);

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import warmalloc
+from warmalloc import _paths
 
 pytestmark = pytest.mark.packaging
 
@@ -33,26 +34,8 @@ def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     compiler = {"CXX": os.environ.get("CXX", "c++"), "CMAKE_CXX_COMPILER_LAUNCHER": shutil.which("ccache") or ""}
     shutil.rmtree(ROOT / "build/wheel", ignore_errors=True)
-    run(*PIP_WHEEL, "--config-settings=build-dir=build/wheel", ROOT, cwd=folder, **compiler)
+    run(*PIP_WHEEL, "-Cbuild-dir=build/wheel", "-Ccmake.define.WARMALLOC_WERROR=ON", ROOT, cwd=folder, **compiler)
     return next(folder.glob("warmalloc-*.whl"))
-
-
-@pytest.fixture
-def git_url(tmp_path):
-    """The working tree, committed to a repository of its own."""
-    run("git", "init", "source", cwd=tmp_path)
-    git = [
-        "git",
-        f"--git-dir={tmp_path}/source/.git",
-        f"--work-tree={ROOT}",
-        "-c",
-        "user.name=test",
-        "-c",
-        "user.email=",
-    ]
-    run(*git, "add", "--all", cwd=ROOT)
-    run(*git, "commit", "--no-gpg-sign", "--message=Snapshot", cwd=ROOT)
-    return f"git+{tmp_path.as_uri()}/source"
 
 
 @pytest.fixture
@@ -71,6 +54,7 @@ def test_the_wheel_is_typed_and_holds_one_library(wheel):
     names = zipfile.ZipFile(wheel).namelist()
     assert {"warmalloc/py.typed", "warmalloc/_core.pyi", "warmalloc/include/warmalloc/c_api.h"} <= set(names)
     assert [name for name in names if "libwarmalloc" in name] == ["warmalloc/lib/libwarmalloc.so"]
+    assert len([name for name in names if "libcudart" in name]) == (_paths.cuda_major() is not None)
     assert {name.split("/")[0] for name in names} == {"warmalloc", f"warmalloc-{warmalloc.__version__}.dist-info"}
 
 
@@ -121,6 +105,6 @@ def test_finds_the_cuda_runtime_or_says_how_to_get_it(prefix, cuda_build):
         shutil.rmtree(folder)
 
 
-def test_a_build_without_abseil_says_what_to_install(git_url, tmp_path):
-    without_abseil = "--config-settings=cmake.define.CMAKE_DISABLE_FIND_PACKAGE_absl=ON"
-    assert re.search("apt install .*libabsl-dev", run(*PIP_WHEEL, without_abseil, git_url, cwd=tmp_path, status=1))
+def test_a_build_that_cannot_get_abseil_says_what_to_install(tmp_path):
+    without_abseil = ["-Ccmake.define.CMAKE_DISABLE_FIND_PACKAGE_absl=ON", "-Ccmake.define.WARMALLOC_FETCH=OFF"]
+    assert re.search("apt install .*libabsl-dev", run(*PIP_WHEEL, *without_abseil, ROOT, cwd=tmp_path, status=1))

@@ -7,7 +7,7 @@ import threading
 import warnings
 
 import warmalloc
-from warmalloc import UnsupportedError
+from warmalloc import UnsupportedError, _loader
 from warmalloc.torch import _build
 
 __all__ = ["install"]
@@ -34,6 +34,7 @@ def install() -> None:
         _check_settings(backend)
         if torch.cuda.is_initialized():
             raise _too_late()
+        _loader.check_cuda_version("PyTorch", torch.version.cuda)
         _settle_options()
         entry_point = _build.load_plugin(torch, release).warmalloc_torch_install
         entry_point.restype = ctypes.c_bool
