@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "process/settings.h"
 #include "support/log.h"
+#include "warmalloc/process.h"
 #include "warmalloc/simulated_device.h"
 
 namespace warmalloc::internal::registry {
@@ -86,7 +87,10 @@ void after_fork_in_child() {
 // Call it without the mutex: a driver that starts may fork nvidia-modprobe, and before_fork takes the mutex.
 std::shared_ptr<Device> open_device(int device, const Options& options) {
   if (is_exiting) throw Error(ErrorCode::no_device, "no allocator can be made while the process exits");
-  if (options.device == DeviceKind::cuda) return open_cuda_device(device);
+  if (options.device == DeviceKind::cuda) {
+    disable_nccl_graph_registration();  // Before the driver starts threads, which may read the environment.
+    return open_cuda_device(device);
+  }
   return std::make_shared<SimulatedDevice>(
       SimulatedDevice::Config{.capacity = options.simulated_memory, .ordinal = device});
 }

@@ -40,6 +40,15 @@ def install() -> None:
         entry_point.restype = ctypes.c_bool
         if not entry_point():
             raise _too_late()
+        _read_back("NCCL_GRAPH_REGISTER")
+
+
+def _read_back(variable: str) -> None:
+    """os.environ does not see what C code sets."""
+    getenv = ctypes.CDLL(None).getenv
+    getenv.restype = ctypes.c_char_p
+    if value := getenv(variable.encode()):
+        os.environ[variable] = os.fsdecode(value)
 
 
 def _supported_release(version: str, cuda: str | None) -> tuple[int, int]:

@@ -322,5 +322,9 @@ void install() {
 extern "C" [[gnu::visibility("default")]] bool warmalloc_torch_install() noexcept {
   if (c10::cuda::CUDACachingAllocator::get()->initialized()) return false;
   warmalloc::pytorch::install();
+  try {
+    warmalloc::disable_nccl_graph_registration();
+  } catch (const warmalloc::Error&) {  // NOLINT(bugprone-empty-catch): the first request reports bad flags.
+  }
   return true;
 }
