@@ -196,8 +196,6 @@ def test_a_mem_pool_keeps_its_blocks_apart_and_frees_them_with_itself():
     assert held() == before - SIZE
 
 
-@pytest.mark.skipif(torch.__version__ < "2.13", reason="older releases do not tell a pool from a capture")
-@as_native
 def test_the_cache_gives_way_to_a_mem_pool():
     block(6 * GIB)
     with torch.cuda.use_mem_pool(torch.cuda.MemPool()):

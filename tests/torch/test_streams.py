@@ -4,7 +4,7 @@ import ctypes
 
 import pytest
 import torch
-from torch_support import MIB, block, held, ledger, overlap, standin
+from torch_support import CAPACITY, GIB, MIB, block, held, ledger, overlap, standin
 
 import warmalloc
 
@@ -83,6 +83,31 @@ def test_record_stream_protects_a_block_of_a_mem_pool():
     with torch.cuda.use_mem_pool(pool):
         assert block(SIZE).data_ptr() != address
     reader.synchronize()
+
+
+@pytest.fixture
+def _reserve():
+    warmalloc.reserve(CAPACITY - 512 * MIB)
+    yield
+    warmalloc.reserve(0)
+
+
+@pytest.mark.usefixtures("_reserve")
+@pytest.mark.parametrize("kind", ["mem_pool", "graph"])
+def test_a_dead_pool_made_of_the_reserve_outlasts_the_work_on_it(kind):
+    ones, seen, side = pattern(1), pattern(0), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    owner = torch.cuda.MemPool() if kind == "mem_pool" else torch.cuda.CUDAGraph()
+    with torch.cuda.stream(side):
+        with torch.cuda.use_mem_pool(owner) if kind == "mem_pool" else torch.cuda.graph(owner):
+            tensor = block(GIB)
+        tensor[:PART].copy_(ones)
+        seen.copy_(tensor[:PART])
+    del tensor, owner
+    torch.cuda.empty_cache()
+    block(CAPACITY - GIB + SIZE)
+    side.synchronize()
+    assert set(seen.tolist()) == {1}
 
 
 @as_native

@@ -17,6 +17,13 @@ namespace warmalloc::pytorch {
 // PyTorch never destroys its own streams. It gives them odd ids, or 0, and an external stream its address.
 inline bool is_permanent(c10::cuda::CUDAStream stream) { return stream.id() == 0 || (stream.id() & 1) != 0; }
 
+inline bool is_being_captured(c10::cuda::CUDAStream stream) {
+  if (stream.id() == 0) return false;  // The default stream cannot be, and may not even be asked while another is.
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusActive;
+  C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &status));
+  return status != cudaStreamCaptureStatusNone;
+}
+
 class Gpu {
  public:
   explicit Gpu(c10::DeviceIndex index) : index_(index) {}
@@ -57,6 +64,13 @@ class Gpu {
     C10_CUDA_CHECK(cudaStreamWaitEvent(follower_, event, 0));
     C10_CUDA_CHECK(cudaEventDestroy(event));
     return follower_;
+  }
+
+  // Waits for all streams. No capture may be open on this device.
+  void synchronize() const {
+    const c10::cuda::CUDAGuard on_this(index_);
+    const c10::cuda::CUDAStreamCaptureModeGuard despite_other_devices(cudaStreamCaptureModeRelaxed);
+    C10_CUDA_CHECK(cudaDeviceSynchronize());
   }
 
   double memory_fraction() const { return fraction_; }

@@ -82,7 +82,7 @@ class Pools {
     }
     Route route{pool, filter, c10::cuda::getCurrentCUDAStream(gpu_.index())};
     route.is_graph = !filter(route.stream);  // A graph's filter matches nothing until its capture has begun.
-    if (route.is_graph || !kMarksCaptures) {
+    if (route.is_graph || (!is_capturing() && is_being_captured(route.stream))) {
       route.capture = open_capture([filter](Stream stream) { return filter(static_cast<cudaStream_t>(stream)); });
     }
     const std::lock_guard lock(mutex_);
@@ -136,9 +136,7 @@ class Pools {
     for (Route& route : routes_) {
       if (!route.is_graph || route.capture == PoolId::none) continue;
       if (route.thread != std::this_thread::get_id() || !is_permanent(route.stream)) continue;
-      cudaStreamCaptureStatus status = cudaStreamCaptureStatusActive;
-      C10_CUDA_CHECK(cudaStreamIsCapturing(route.stream, &status));
-      if (status == cudaStreamCaptureStatusNone) close_capture(route);
+      if (!is_being_captured(route.stream)) close_capture(route);
     }
   }
 
@@ -184,15 +182,11 @@ class Pools {
   static void* allocate_segment(std::size_t bytes) {
     TORCH_CHECK(request_ != nullptr, "warmalloc: a pool asked for memory outside any request");
     if (!request_->may_grow) return nullptr;
-    Pools& pools = *request_->pools;
-    for (bool may_retry = !pools.is_capturing();; may_retry = false) {
-      try {
-        return pools.take_segment(bytes);
-      } catch (const OutOfMemory& failure) {
-        request_->failure = failure;
-      }
-      if (!may_retry) return nullptr;
-      pools.gpu_.allocator().empty_cache();  // It could not while the segment's own capture was open.
+    try {
+      return request_->pools->take_segment(bytes);
+    } catch (const OutOfMemory& failure) {
+      request_->failure = failure;
+      return nullptr;
     }
   }
 
@@ -200,6 +194,7 @@ class Pools {
   bool free_segment(void* segment) {
     const std::lock_guard lock(segments_mutex_);
     if (segments_.erase(segment) == 0) return false;
+    gpu_.synchronize();  // The native allocator counts on the wait in cudaFree, but the segment may be made of pages.
     return gpu_.allocator().deallocate(segment);
   }
 
@@ -258,8 +253,8 @@ class Pools {
     Allocator& allocator = gpu_.allocator();
     const PoolId own_pool = allocator.create_pool();
     const auto release = c10::make_scope_exit([&] { allocator.release_pool(own_pool); });
-    allocator.begin_capture(own_pool, this_thread_only());
-    // No stream is named, since the segment may outlive it. The chunk is new, and ends in a cudaFree, which waits.
+    allocator.begin_routing(own_pool, this_thread_only());
+    // No stream is named, since the segment may outlive it.
     void* const segment = allocator.allocate(bytes);
     const std::lock_guard lock(segments_mutex_);
     segments_.emplace(segment, bytes);
