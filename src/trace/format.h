@@ -14,11 +14,11 @@ inline constexpr std::string_view kAllocate = "alloc";
 inline constexpr std::string_view kFree = "free";
 inline constexpr std::string_view kUse = "use";
 inline constexpr std::string_view kStep = "step";
+inline constexpr std::string_view kEmptyCache = "empty_cache";
 
 // Since version 2.
 inline constexpr std::string_view kWarmupOn = "warmup_on";
 inline constexpr std::string_view kWarmupOff = "warmup_off";
-inline constexpr std::string_view kEmptyCache = "empty_cache";
 inline constexpr std::string_view kBeginCapture = "begin_capture";
 inline constexpr std::string_view kEndCapture = "end_capture";
 inline constexpr std::string_view kReleasePool = "release_pool";

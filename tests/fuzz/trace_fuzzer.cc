@@ -40,9 +40,12 @@ void check_file(const std::string& file) {
   Options options;
   options.log_level = LogLevel::off;
   options.strategy = static_cast<Strategy>(file.size() % 4);
-  const ReplayResult result =
-      replay(trace, options, {.capacity = std::size_t{256} << 20U, .lag = 4, .timeline_points = 8});
-  require(result.completed == (result.events == trace.events.size()), "the replay miscounts its events");
+  const ReplaySettings settings{.capacity = std::size_t{256} << 20U, .lag = 4, .timeline_points = 8};
+  const auto policy = static_cast<PyTorchPolicy>(file.size() / 4 % 2);
+  for (const ReplayResult& result : {replay(trace, options, settings), replay_pytorch(trace, policy, settings)}) {
+    require(result.completed == (result.events == trace.events.size()), "the replay miscounts its events");
+    require(result.peak_reserved <= settings.capacity, "more was reserved than the device has");
+  }
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "trace/trace_text.h"
 #include "warmalloc/errors.h"
@@ -19,6 +20,7 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::StartsWith;
+using ::testing::ThrowsMessage;
 using Kind = TraceEvent::Kind;
 using Cases = std::vector<std::pair<std::string, std::string>>;
 
@@ -251,6 +253,33 @@ TEST(EstimatedSteps, AreNotInventedWhereNothingRepeats) {
   const Trace trace = parse(kHeader + repeated_rows(1, sizes, ""));
   EXPECT_FALSE(trace.steps_estimated);
   EXPECT_EQ(count(trace, Kind::step), 0);
+}
+
+TEST(EstimatedSteps, AreNotClaimedForTheLayersOfAFirstForwardPass) {
+  std::string text = kHeader;
+  for (int id = 0; id < 33 * 2; id += 2) {
+    text += absl::StrFormat("alloc,%d,8388608,0\nalloc,%d,2097152,0\nfree,%d,,\n", id, id + 1, id);
+  }
+  EXPECT_EQ(count(parse(text), Kind::step), 0);
+}
+
+TEST(Reading, RefusesAFloodOfStepsButNotALongJob) {
+  std::string flood = kHeader + std::string("alloc,1,8,0\n");
+  for (int step = 0; step < 100'002; ++step) flood += "step\n";
+  EXPECT_THAT([&] { parse(flood); }, ThrowsMessage<Error>(HasSubstr("limit of 100000")));
+  EXPECT_EQ(count(parse(kHeader + repeated_rows(100'002, std::array{8})), Kind::step), 100'002);
+}
+
+TEST(Reading, RefusesACellOfEndlessLines) {
+  const std::string text = kHeader + ("alloc,1,8,\"" + std::string(200, '\n')) + "0\"\n";
+  EXPECT_THAT([&] { parse(text); }, ThrowsMessage<Error>(HasSubstr("limit of 100 lines")));
+}
+
+TEST(Reading, NamesJsonForWhatItIs) {
+  for (const char* text : {"\n{\n  \"schemaVersion\": 1,\n", "[{\"ph\": \"i\"}]"}) {
+    EXPECT_THAT([&] { parse(text); }, ThrowsMessage<Error>(HasSubstr("profiler trace")));
+  }
+  EXPECT_EQ(parse("[run 7]\n" + std::string(kHeader) + "alloc,1,8,0\n").slots, 1);
 }
 
 TEST(Reading, CanStopEarlyAndReportsProgress) {

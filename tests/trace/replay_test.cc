@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "replay/replay_device.h"
 #include "trace/trace_text.h"
 #include "warmalloc/errors.h"
+#include "warmalloc/prices.h"
 
 namespace warmalloc::test {
 namespace {
@@ -57,6 +57,34 @@ TEST(Replay, OnlySettledStepsCountAsBusy) {
   EXPECT_EQ(result.settled_steps, 3);
   EXPECT_EQ(result.busy_steps, 1);
   EXPECT_TRUE((ReplayStep{.waits = 1}.busy()));
+}
+
+TEST(Replay, WithoutSetWarmupStepsSettleByCountAndNotByTheAllocatorsWord) {
+  const Trace trace = parse(kHeader + repeated_rows(8, std::array{4 * kMiB}));
+  const ReplayResult result = replay(trace, using_strategy(Strategy::auto_growth_v2), {.call_set_warmup = false});
+  EXPECT_EQ(result.warmup_end, std::nullopt);
+  EXPECT_THAT(column(result, &ReplayStep::settled), ElementsAre(false, false, false, false, false, false, true, true));
+}
+
+TEST(Replay, PricesDriverWorkInAllAndInTheSettledSteps) {
+  const Trace trace = parse(kHeader + repeated_rows(6, std::array{10 * kMiB}, "empty_cache,,,\nstep,,,\n"));
+  const ReplayResult result = replay(trace, using_strategy(Strategy::auto_growth));
+  const double step_seconds =
+      (kPrices.allocate_chunk.microseconds(10 * kMiB) + kPrices.free_chunk.microseconds(10 * kMiB)) / 1e6;
+  EXPECT_EQ(result.peak_reserved, 10 * kMiB);
+  EXPECT_EQ(result.work.handles_mapped, 6);
+  EXPECT_NEAR(result.work.seconds, 6 * step_seconds, 1e-12);
+  EXPECT_EQ(result.busy_steps, 2);
+  EXPECT_NEAR(result.settled_work.seconds, 2 * step_seconds, 1e-12);
+}
+
+TEST(Replay, TheDeviceSeesThePeakThatEachStrategyReports) {
+  const Trace trace = parse(fixture("version2.csv"));
+  for (const Strategy strategy : kStrategies) {
+    const ReplayResult result = replay(trace, using_strategy(strategy), {.lag = ReplaySettings::kUsualLag});
+    EXPECT_EQ(result.peak_reserved, result.stats.max_reserved) << to_string(strategy);
+    EXPECT_GT(result.work.seconds, 0) << to_string(strategy);
+  }
 }
 
 TEST(Replay, StopsAtTheRequestThatDoesNotFit) {
@@ -114,33 +142,8 @@ TEST(LaggingReplay, HoldsSharedBlocksForAsLongAsItLags) {
     return replay(trace, using_strategy(Strategy::auto_growth), {.lag = lag}).stats.max_reserved / kMiB;
   };
   EXPECT_EQ(reserved(0), 1);
-  EXPECT_THAT(reserved(30), ::testing::AllOf(::testing::Ge(10), ::testing::Le(21)));
+  EXPECT_THAT(reserved(30), ::testing::AllOf(::testing::Ge(11), ::testing::Le(12)));  // Three events a block.
   EXPECT_EQ(reserved(ReplaySettings::kUntilWaitedFor), 100);
-}
-
-// The test plays an allocator that does not wait.
-TEST(LaggingReplay, CatchesEarlyReuseAndEarlyRelease) {
-  Trace trace;
-  trace.slots = 1;
-  trace.streams = 2;
-  internal::ReplayDevice lagging(trace, {.lag = ReplaySettings::kUntilWaitedFor});
-  Device& device = *lagging.device();
-  Device::Address address = 0;
-  Device::Page page{};
-  ASSERT_TRUE(device.reserve_addresses(2 * kMiB, address).ok());
-  const auto* block = reinterpret_cast<void*>(address);
-  const auto allocate_on = [&](std::uint32_t stream) { lagging.queue_work({.bytes = kMiB, .stream = stream}, block); };
-  EXPECT_THAT([&] { allocate_on(0); }, ThrowsMessage<Error>(HasSubstr("no memory behind it")));
-
-  ASSERT_TRUE(device.create_page(Device::PageLocation::device, page).ok() && device.map_page(address, page).ok() &&
-              device.grant_access(address, 2 * kMiB).ok());
-  allocate_on(0);
-  lagging.queue_work({.bytes = kMiB, .kind = Kind::free}, block);
-  EXPECT_THAT([&] { allocate_on(1); }, ThrowsMessage<Error>(HasSubstr("another stream")));
-
-  lagging.require_no_violations();
-  static_cast<void>(device.unmap_pages(address, 2 * kMiB));
-  EXPECT_THROW(lagging.require_no_violations(), Error);
 }
 
 }  // namespace

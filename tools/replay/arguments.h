@@ -15,14 +15,22 @@ struct Arguments {
   std::string capacity;
   std::optional<int> gpu;
   bool lag = false;
-  std::size_t lag_events = 0;
+  std::optional<std::size_t> lag_events;
   std::size_t max_events = 0;
   std::optional<std::size_t> warmup_steps;
+  bool no_set_warmup = false;
   bool min_capacity = false;
+  bool no_min_capacity = false;
   bool json = false;
   bool steps = false;
   std::size_t timeline_points = 0;
   bool quiet = false;
+
+  // From `warmalloc compare`.
+  std::string name;
+  std::vector<std::string> notes;
+  std::optional<std::size_t> recorded_peak;
+  std::string page_data;
 };
 
 // Gives the exit status instead, once it has printed help or an error.

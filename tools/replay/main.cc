@@ -1,13 +1,17 @@
 // warmalloc-replay. Like every front end, it uses the public interface alone.
 #include <algorithm>
+#include <cctype>
+#include <cerrno>
 #include <exception>
 #include <iostream>
 #include <stdexcept>
+#include <system_error>
 
 #include "arguments.h"
+#include "json.h"
 #include "min_capacity.h"
-#include "outcome.h"
 #include "progress.h"
+#include "text.h"
 #include "warmalloc/device.h"
 #include "warmalloc/errors.h"
 
@@ -16,6 +20,7 @@ namespace {
 
 constexpr const char* kCapacityFlag = "FLAGS_warmalloc_simulated_memory";
 constexpr int kNoneCompleted = 3;
+constexpr std::size_t kPointsOnThePage = 900;
 
 struct BadUsage : std::invalid_argument {
   using std::invalid_argument::invalid_argument;
@@ -32,23 +37,55 @@ Options parse_as_flag(const std::string& argument, const std::string& flag, cons
   }
 }
 
-std::vector<Strategy> chosen_strategies(const Arguments& arguments) {
-  if (arguments.strategies.empty()) {
-    return {Strategy::planned, Strategy::auto_growth, Strategy::auto_growth_v2, Strategy::cuda_malloc_async};
+Contender named(std::string name, Options options) {
+  for (char& letter : name) {
+    letter = letter == '-' ? '_' : static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   }
-  std::vector<Strategy> strategies;
-  strategies.reserve(arguments.strategies.size());
-  for (const std::string& name : arguments.strategies) {
-    strategies.push_back(parse_as_flag("--strategy", "FLAGS_warmalloc_strategy", name).strategy);
+  if (name == kPyTorch) return {{}, PyTorchPolicy::standard};
+  if (name == kPyTorchExpandable) return {{}, PyTorchPolicy::expandable_segments};
+  try {
+    options.strategy = parse_as_flag("--strategy", "FLAGS_warmalloc_strategy", name).strategy;
+  } catch (const BadUsage& error) {
+    throw BadUsage(std::string(error.what()) + "\nIt also takes " + kPyTorch + " and " + kPyTorchExpandable + ".");
   }
-  return strategies;
+  if (options.strategy != Strategy::planned) options.memory_scaling = 1;  // The others cannot overflow to the host.
+  return {options};
+}
+
+bool is_for_people(const Arguments& arguments) { return !arguments.json || !arguments.page_data.empty(); }
+
+std::vector<Outcome> chosen_rows(const Arguments& arguments, const Options& options) {
+  std::vector<Outcome> rows;
+  const auto add = [&](const std::string& name, bool asked_for) {
+    rows.push_back({named(name, options), {}, std::nullopt, asked_for});
+  };
+  for (const std::string& name : arguments.strategies) add(name, true);
+  if (!rows.empty()) return rows;
+  for (const char* name : {"planned", "auto_growth", "auto_growth_v2", "cuda_malloc_async"}) add(name, true);
+  if (!is_for_people(arguments)) return rows;
+  for (const char* name : {kPyTorchExpandable, kPyTorch}) add(name, false);
+  return rows;
+}
+
+// Most jobs never call set_warmup, although a file that does not say is replayed with it.
+void add_run_without_set_warmup(const Trace& trace, std::vector<Outcome>& rows) {
+  const auto planned =
+      std::ranges::find_if(rows, [](const Outcome& row) { return row.contender.is(Strategy::planned); });
+  const auto call = std::ranges::find(trace.events, TraceEvent::Kind::warmup_off, &TraceEvent::kind);
+  if (planned == rows.end() || call == trace.events.end()) return;
+  Outcome second = *planned;
+  second.contender.second_run = true;
+  second.asked_for = false;
+  rows.insert(planned + 1, second);
 }
 
 ReplaySettings chosen_settings(const Arguments& arguments, const Options& options) {
   ReplaySettings settings;
   settings.gpu = arguments.gpu;
-  settings.lag = arguments.lag ? ReplaySettings::kUntilWaitedFor : arguments.lag_events;
-  settings.timeline_points = arguments.timeline_points;
+  settings.lag = arguments.lag_events.value_or(arguments.gpu ? 0 : ReplaySettings::kUsualLag);
+  if (arguments.lag) settings.lag = ReplaySettings::kUntilWaitedFor;
+  settings.call_set_warmup = !arguments.no_set_warmup;
+  settings.timeline_points = arguments.page_data.empty() ? arguments.timeline_points : kPointsOnThePage;
   // A fraction of the card means nothing on a boundless one.
   if (environment_flags().contains(kCapacityFlag) || options.initial_reserve_fraction > 0) {
     settings.capacity = options.simulated_memory;
@@ -65,31 +102,30 @@ Trace load(const Arguments& arguments, Progress& progress) {
   return arguments.trace == "-" ? read_trace(std::cin, settings) : read_trace(arguments.trace, settings);
 }
 
-Outcome measure(const Trace& trace, const Options& options, ReplaySettings settings, bool with_min_capacity,
-                Progress& progress) {
-  const std::string name = to_string(options.strategy);
-  Outcome outcome;
-  outcome.strategy = options.strategy;
+void measure(const Trace& trace, const Report& report, Outcome& outcome, Progress& progress) {
+  const std::string name = outcome.contender.name();
+  ReplaySettings settings = report.settings;
   try {
     settings.progress = progress.task("replaying " + name);
-    outcome.result = replay(trace, options, settings);
+    outcome.result = outcome.contender.replay(trace, settings);
     settings.progress = progress.task("sizing the device for " + name);
-    settings.capacity = std::max(settings.capacity, ReplaySettings().capacity);
-    if (with_min_capacity) outcome.min_capacity = find_min_capacity(trace, options, settings);
+    if (report.with_min_capacity) outcome.min_capacity = find_min_capacity(trace, outcome, settings);
   } catch (const Error& error) {
     throw Error(error.code(), name + ": " + error.what());
   }
-  return outcome;
 }
 
 int run(const Arguments& arguments) {
   const Options options = options_from_environment(arguments.gpu.value_or(0));
-  const std::vector<Strategy> strategies = chosen_strategies(arguments);
-  const ReplaySettings settings = chosen_settings(arguments, options);
   Report report;
+  report.outcomes = chosen_rows(arguments, options);
+  report.name = arguments.name.empty() ? arguments.trace : arguments.name;
+  report.settings = chosen_settings(arguments, options);
   report.device = arguments.gpu ? open_cuda_device(*arguments.gpu)->info().name : "simulated";
-  report.with_min_capacity = arguments.min_capacity;
-  report.with_timeline = arguments.timeline_points != 0;
+  report.with_min_capacity =
+      arguments.min_capacity || (is_for_people(arguments) && !arguments.gpu && !arguments.no_min_capacity);
+  report.notes = arguments.notes;
+  report.recorded_peak = arguments.recorded_peak;
 
   Progress progress(!arguments.quiet);
   const Trace trace = load(arguments, progress);
@@ -97,24 +133,19 @@ int run(const Arguments& arguments) {
   for (const std::string& warning : trace.warnings) std::cerr << "warmalloc-replay: warning: " << warning << ".\n";
   report.warnings = trace.warnings;
   report.steps_estimated = trace.steps_estimated;
-  for (const Strategy strategy : strategies) {
-    Options own = options;
-    own.strategy = strategy;
-    if (strategy != Strategy::planned) own.memory_scaling = 1;  // The others cannot overflow to the host.
-    report.outcomes.push_back(measure(trace, own, settings, arguments.min_capacity, progress));
-  }
+  if (is_for_people(arguments) && !arguments.no_set_warmup) add_run_without_set_warmup(trace, report.outcomes);
+  for (Outcome& outcome : report.outcomes) measure(trace, report, outcome, progress);
   progress.erase();
 
   if (arguments.json) {
-    print_json(report);
+    for (const std::string& note : report.notes) std::cerr << "warmalloc: " << note << ".\n";
+    print_json(report, arguments.min_capacity, arguments.timeline_points != 0);
   } else {
-    std::cout << arguments.trace << ": " << trace.events.size() << " events, on "
-              << (arguments.gpu ? report.device : "a simulated device (no GPU is used)") << "\n\n";
-    print_table(report);
-    if (arguments.steps) print_steps(report);
+    print_text(report, arguments.steps);
   }
-  if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
-  const auto completed = [](const Outcome& outcome) { return outcome.result.completed; };
+  if (!std::cout.flush()) throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
+  if (!arguments.page_data.empty()) write_page_data(arguments.page_data, report, trace);
+  const auto completed = [](const Outcome& outcome) { return outcome.asked_for && outcome.result.completed; };
   return std::ranges::any_of(report.outcomes, completed) ? 0 : kNoneCompleted;
 }
 

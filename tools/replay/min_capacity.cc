@@ -8,19 +8,21 @@
 
 namespace warmalloc::program {
 
-std::optional<std::size_t> find_min_capacity(const Trace& trace, Options options, ReplaySettings settings) {
+std::optional<std::size_t> find_min_capacity(const Trace& trace, const Outcome& outcome, ReplaySettings settings) {
   constexpr std::size_t kGrain = std::size_t{2} << 20U;
-  options.log_level = LogLevel::off;
+  Contender contender = outcome.contender;
+  contender.options.log_level = LogLevel::off;
   settings.timeline_points = 0;
   const auto progress = std::exchange(settings.progress, nullptr);
 
-  const ReplayResult roomy = replay(trace, options, settings);
+  settings.capacity = std::max(settings.capacity, ReplaySettings().capacity);
+  const ReplayResult roomy = outcome.result.completed ? outcome.result : contender.replay(trace, settings);
   if (!roomy.completed) return std::nullopt;
 
   // In grains. With memory on the host, even the live peak need not fit.
   const std::size_t largest = (settings.capacity + kGrain - 1) / kGrain;
   std::size_t fails =
-      options.memory_scaling > 1 ? 0 : (std::max<std::size_t>(roomy.stats.max_requested, 1) - 1) / kGrain;
+      contender.options.memory_scaling > 1 ? 0 : (std::max<std::size_t>(roomy.stats.max_requested, 1) - 1) / kGrain;
   std::size_t fits = std::clamp(roomy.stats.max_reserved / kGrain + 1, fails + 1, std::max(largest, fails + 1));
 
   const auto expected_rounds = static_cast<double>(std::bit_width(fits - fails) + 1);
@@ -30,7 +32,7 @@ std::optional<std::size_t> find_min_capacity(const Trace& trace, Options options
     settings.capacity = grains * kGrain;
     bool completed = false;
     try {
-      completed = replay(trace, options, settings).completed;
+      completed = contender.replay(trace, settings).completed;
     } catch (const OutOfMemory&) {  // NOLINT(bugprone-empty-catch): the initial reserve does not fit.
     }
     rounds += 1;

@@ -4,12 +4,13 @@
 #include <cstddef>
 #include <optional>
 
-#include "warmalloc/replay.h"
+#include "outcome.h"
 
 namespace warmalloc::program {
 
 // Returns a multiple of 2 MiB at which the trace completes, and 2 MiB below which it does not; or nothing if it
-// fails at `settings.capacity` too. A smaller device changes what a strategy caches, so a lucky smaller size may exist.
-std::optional<std::size_t> find_min_capacity(const Trace& trace, Options options, ReplaySettings settings);
+// fails on the largest device too. A smaller device changes what a strategy caches, so a lucky smaller size may exist.
+// `outcome` is that of a replay under `settings`.
+std::optional<std::size_t> find_min_capacity(const Trace& trace, const Outcome& outcome, ReplaySettings settings);
 
 }  // namespace warmalloc::program

@@ -1,9 +1,7 @@
 #include <algorithm>
-#include <iomanip>
 #include <iostream>
-#include <sstream>
 
-#include "outcome.h"
+#include "text.h"
 
 namespace warmalloc::program {
 namespace {
@@ -12,120 +10,107 @@ using Row = std::vector<std::string>;
 
 constexpr const char* kUnknown = "-";
 
-std::string decimal(double value, int places) {
-  std::ostringstream text;
-  text << std::fixed << std::setprecision(places) << value;
-  return text.str();
+std::string label(const Outcome& outcome) {
+  return outcome.contender.name() + (outcome.result.completed ? "" : " (failed)");
 }
 
-std::string size(std::size_t bytes) {
-  constexpr std::size_t kMiB = std::size_t{1} << 20U;
-  constexpr std::size_t kGiB = std::size_t{1} << 30U;
-  if (bytes < kMiB) return std::to_string(bytes) + " B";
-  const auto value = static_cast<double>(bytes);
-  return bytes < kGiB ? decimal(value / kMiB, 2) + " MiB" : decimal(value / kGiB, 2) + " GiB";
+// Work that was done never shows as none.
+std::string mean(double value, const UsualSteps& steps) {
+  constexpr double kSmallestShown = 0.05;
+  return (value > 0 && value < kSmallestShown ? "<0.1" : decimal(value, 1)) + (steps.settled ? "" : "*");
+}
+
+Table summary(const Report& report) {
+  Table table = {{"\nstrategy", "peak\nallocated", "peak\nreserved", "\nwaste", "reserved\nafter warmup"}};
+  if (report.with_min_capacity) table[0].emplace_back("smallest\ndevice");
+  table[0].insert(table[0].end(), {"driver ms\nin all", "driver ms\na step", "busy\nsteps"});
+  for (const Outcome& outcome : report.outcomes) {
+    const ReplayResult& result = outcome.result;
+    const Stats& stats = result.stats;
+    const UsualSteps steps(result);
+    const bool has_waste = result.completed && stats.max_reserved >= std::max<std::size_t>(stats.max_requested, 1);
+    Row& row = table.emplace_back(
+        Row{label(outcome), size(stats.max_allocated), size(stats.max_reserved),
+            has_waste ? percent(stats.max_reserved - stats.max_requested, stats.max_reserved) : kUnknown,
+            result.warmup_end ? size(stats.max_reserved_after_warmup) : kUnknown});
+    if (report.with_min_capacity) row.push_back(outcome.min_capacity ? size(*outcome.min_capacity) : kUnknown);
+    row.push_back(decimal(1000 * result.work.seconds, 1));
+    row.push_back(mean(1000 * steps.mean(&DriverWork::seconds), steps));
+    row.push_back(std::to_string(steps.busy) + "/" + std::to_string(steps.count) + (steps.settled ? "" : "*"));
+  }
+  return table;
+}
+
+Table counts(const Report& report) {
+  Table table = {{"\nstrategy", "driver\ncalls", "\na step", "handles\nmapped", "\na step", "host\nwaits", "\na step",
+                  "stream\nwaits", "\na step"}};
+  for (const Outcome& outcome : report.outcomes) {
+    const UsualSteps steps(outcome.result);
+    Row& row = table.emplace_back(Row{label(outcome)});
+    for (const auto counter :
+         {&DriverWork::calls, &DriverWork::handles_mapped, &DriverWork::host_waits, &DriverWork::stream_waits}) {
+      row.push_back(std::to_string(outcome.result.work.*counter));
+      row.push_back(mean(steps.mean(counter), steps));
+    }
+  }
+  return table;
+}
+
+Table each_step(const ReplayResult& result) {
+  Table table = {{"\nstep", "peak\nrequested", "\nreserved", "driver\nms", "driver\ncalls", "handles\nmapped",
+                  "host\nwaits", "stream\nwaits", "pages\nmoved", "\nstate"}};
+  for (const ReplayStep& step : result.steps) {
+    const char* unsettled = step.warming ? "warming" : "growing";
+    const char* settled = step.busy() ? "busy" : "quiet";
+    table.push_back({std::to_string(table.size()), size(step.max_requested), size(step.reserved),
+                     decimal(1000 * step.driver_seconds, 1), std::to_string(step.driver_calls),
+                     std::to_string(step.handles_mapped), std::to_string(step.waits), std::to_string(step.stream_waits),
+                     std::to_string(step.pages_moved), step.settled ? settled : unsettled});
+  }
+  return table;
 }
 
 // The first column is aligned left and the others right.
-void print(const std::vector<Row>& rows) {
-  std::vector<std::size_t> widths(rows.front().size());
-  for (const Row& row : rows) {
+void print(Table table) {
+  Row upper;
+  for (std::string& cell : table.front()) {
+    upper.push_back(cell.substr(0, cell.find('\n')));
+    cell.erase(0, upper.back().size() + 1);
+  }
+  table.insert(table.begin(), upper);
+  std::vector<std::size_t> widths(upper.size());
+  for (const Row& row : table) {
     for (std::size_t column = 0; column < row.size(); ++column) {
       widths[column] = std::max(widths[column], row[column].size());
     }
   }
-  for (const Row& row : rows) {
-    std::cout << std::left << std::setw(static_cast<int>(widths[0])) << row[0] << std::right;
+  for (const Row& row : table) {
+    std::string line = row[0] + std::string(widths[0] - row[0].size(), ' ');
     for (std::size_t column = 1; column < row.size(); ++column) {
-      std::cout << "  " << std::setw(static_cast<int>(widths[column])) << row[column];
+      line.append(2 + widths[column] - row[column].size(), ' ').append(row[column]);
     }
-    std::cout << '\n';
+    std::cout << line.substr(0, line.find_last_not_of(' ') + 1) << '\n';
   }
-}
-
-Row summary(const Outcome& outcome) {
-  const ReplayResult& result = outcome.result;
-  const Stats& stats = result.stats;
-  const std::optional<double> calls = per_step(result, &ReplayStep::driver_calls);
-  return {
-      std::string(to_string(outcome.strategy)) + (result.completed ? "" : " (failed)"),
-      size(stats.max_allocated),
-      size(stats.max_reserved),
-      stats.max_allocated == 0
-          ? kUnknown
-          : decimal(static_cast<double>(stats.max_reserved) / static_cast<double>(stats.max_allocated), 3),
-      size(stats.max_reserved_in_warmup),
-      result.warmup_end ? size(stats.max_reserved_after_warmup) : kUnknown,
-      std::to_string(stats.driver_calls),
-      calls ? decimal(*calls, 1) : kUnknown,
-      std::to_string(stats.waits),
-      result.settled_steps == 0 ? kUnknown
-                                : std::to_string(result.busy_steps) + "/" + std::to_string(result.settled_steps),
-  };
-}
-
-void print_remarks(const Outcome& outcome) {
-  const Stats& stats = outcome.result.stats;
-  const char* name = to_string(outcome.strategy);
-  if (!outcome.result.completed) {
-    std::cout << name << " stopped at event " << outcome.result.events + 1 << ": " << outcome.result.out_of_memory
-              << '\n';
-  } else if (stats.strategy != outcome.strategy) {
-    std::cout << name << " fell back to " << to_string(stats.strategy) << ".\n";
-  } else if (outcome.strategy == Strategy::planned) {
-    std::cout << name << ": plans made " << stats.plans_made << ", pages moved " << stats.pages_moved << ", "
-              << (stats.no_plan_reason.empty() ? decimal(100 * stats.plan_share, 1) + "% of large requests on the plan"
-                                               : "no plan: " + stats.no_plan_reason)
-              << '\n';
-  }
+  std::cout << '\n';
 }
 
 }  // namespace
 
-std::optional<double> per_step(const ReplayResult& result, std::uint64_t ReplayStep::*counter) {
-  double steps = 0;
-  double total = 0;
-  for (const ReplayStep& step : result.steps) {
-    if (step.warming) continue;
-    steps += 1;
-    total += static_cast<double>(step.*counter);
-  }
-  return steps > 0 ? std::optional(total / steps) : std::nullopt;
-}
+std::vector<Table> tables(const Report& report) { return {summary(report), counts(report)}; }
 
-void print_table(const Report& report) {
-  std::vector<Row> rows = {
-      {"", "peak", "peak", "reserved /", "reserved", "after", "driver", "calls", "", "busy"},
-      {"strategy", "allocated", "reserved", "allocated", "in warmup", "warmup", "calls", "per step", "waits", "steps"}};
-  if (report.with_min_capacity) {
-    rows[0].emplace_back("smallest");
-    rows[1].emplace_back("device");
-  }
+void print_text(const Report& report, bool with_steps) {
+  std::size_t live = 0;
+  for (const Outcome& outcome : report.outcomes) live = std::max(live, outcome.result.stats.max_requested);
+  std::cout << report.name << ": " << size(live) << " live at the peak, on "
+            << (report.settings.gpu ? report.device : "a simulated device (no GPU is used)") << "\n\n";
+  for (const Table& table : tables(report)) print(table);
   for (const Outcome& outcome : report.outcomes) {
-    Row& row = rows.emplace_back(summary(outcome));
-    if (report.with_min_capacity) row.push_back(outcome.min_capacity ? size(*outcome.min_capacity) : kUnknown);
+    if (!with_steps) break;
+    std::cout << outcome.contender.name() << '\n';
+    print(each_step(outcome.result));
   }
-  print(rows);
-  std::cout << '\n';
-  for (const Outcome& outcome : report.outcomes) print_remarks(outcome);
-  if (report.steps_estimated) std::cout << "The trace marks no steps; they are estimated from its repeating sizes.\n";
-  std::cout << "Calls per step leave out warmup and the next whole step. A busy step calls the driver or waits,\n"
-               "although the live peak has settled.\n";
-}
-
-void print_steps(const Report& report) {
-  for (const Outcome& outcome : report.outcomes) {
-    std::cout << '\n' << to_string(outcome.strategy) << '\n';
-    std::vector<Row> rows = {{"step", "peak requested", "reserved", "driver calls", "waits", "pages moved", "state"}};
-    for (const ReplayStep& step : outcome.result.steps) {
-      const char* unsettled = step.warming ? "warming" : "growing";
-      const char* settled = step.busy() ? "busy" : "quiet";
-      rows.push_back({std::to_string(rows.size()), size(step.max_requested), size(step.reserved),
-                      std::to_string(step.driver_calls), std::to_string(step.waits), std::to_string(step.pages_moved),
-                      step.settled ? settled : unsettled});
-    }
-    print(rows);
-  }
+  for (const std::string& remark : remarks(report)) std::cout << remark << ".\n";
+  std::cout << '\n' << verdict(report) << ".\n";
 }
 
 }  // namespace warmalloc::program

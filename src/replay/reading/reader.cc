@@ -147,6 +147,8 @@ class Reader {
       builder_.use(id, table_.count(kStream));
     } else if (is_word(event, trace_format::kStep)) {
       builder_.add(Kind::step);
+    } else if (is_word(event, trace_format::kEmptyCache)) {
+      builder_.add(Kind::empty_cache, table_.count_or_zero(kBytes));
     } else if (!read_recorded_call(event)) {
       throw BadInput("unknown event %s; the usual ones are alloc, free, use and step", quoted_excerpt(event));
     } else if (version_ < 2) {
@@ -170,8 +172,6 @@ class Reader {
       builder_.add(Kind::warmup_on);
     } else if (is_word(event, trace_format::kWarmupOff)) {
       builder_.add(Kind::warmup_off);
-    } else if (is_word(event, trace_format::kEmptyCache)) {
-      builder_.add(Kind::empty_cache, table_.count_or_zero(kBytes));
     } else if (is_word(event, trace_format::kBeginCapture)) {
       builder_.add_pool_event(Kind::begin_capture, table_.count(kPool));
     } else if (is_word(event, trace_format::kEndCapture)) {

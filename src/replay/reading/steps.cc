@@ -1,6 +1,7 @@
 #include "replay/reading/steps.h"
 
 #include <algorithm>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -18,6 +19,11 @@ constexpr std::size_t kFewestRepeats = 3;
 
 bool is_step(const TraceEvent& event) { return event.kind == Kind::step; }
 bool is_large_request(const TraceEvent& event) { return event.kind == Kind::allocate && event.bytes >= kLarge; }
+
+// The last one needs no marker.
+std::ptrdiff_t count_steps(const std::vector<TraceEvent>& events) {
+  return std::ranges::count_if(events, is_step) + (events.empty() || is_step(events.back()) ? 0 : 1);
+}
 
 void insert_warmup_end(std::vector<TraceEvent>& events, std::size_t steps) {
   auto end = events.begin();
@@ -55,15 +61,32 @@ Repeat repeat_from(std::span<const std::size_t> sizes, std::size_t anchor) {
   return best;
 }
 
+// Layers repeat too, but each keeps something for the backward pass. Most steps end with the large blocks that they
+// began with.
+bool most_steps_give_back_what_they_take(const std::vector<TraceEvent>& events) {
+  std::ptrdiff_t lead = 0;
+  std::optional<std::size_t> at_last_step;
+  std::size_t live = 0;
+  for (const TraceEvent& event : events) {
+    if (is_large_request(event)) live += event.bytes;
+    if (event.kind == Kind::free && event.bytes >= kLarge) live -= event.bytes;
+    if (!is_step(event)) continue;
+    if (at_last_step) lead += live == *at_last_step ? 1 : -1;
+    at_last_step = live;
+  }
+  return lead >= 0;
+}
+
 }  // namespace
+
+std::size_t conventional_warmup_steps(const Trace& trace) { return count_steps(trace.events) >= 5 ? 3 : 1; }
 
 void end_warmup_by_convention(Trace& trace) {
   std::vector<TraceEvent>& events = trace.events;
-  const auto markers = std::ranges::count_if(events, is_step);
-  const auto steps = markers + (events.empty() || is_step(events.back()) ? 0 : 1);
-  if (steps >= 2) {
-    insert_warmup_end(events, steps >= 5 ? 3 : 1);
+  if (count_steps(events) >= 2) {
+    insert_warmup_end(events, conventional_warmup_steps(trace));
   } else {
+    const auto markers = std::ranges::count_if(events, is_step);
     events.insert(events.begin() + (std::ssize(events) - markers) / 3, {.kind = Kind::warmup_off});
   }
 }
@@ -110,6 +133,7 @@ void estimate_steps(Trace& trace) {
     }
     marked.push_back(event);
   }
+  if (!most_steps_give_back_what_they_take(marked)) return;
   trace.events = std::move(marked);
   trace.steps_estimated = true;
 }

@@ -6,12 +6,15 @@
 
 #include "absl/strings/ascii.h"
 #include "replay/reading/bad_input.h"
+#include "support/format.h"
 
 namespace warmalloc::internal {
 namespace {
 
 constexpr std::size_t kAbsent = std::numeric_limits<std::size_t>::max();
 constexpr std::uint64_t kMostLinesAboveHeader = 1000;
+constexpr std::size_t kLongestPreambleCell = 256;
+constexpr std::uint64_t kMostLinesInARow = 100;
 constexpr std::string_view kDigits = "0123456789";
 
 std::string_view trimmed(std::string_view text) {
@@ -24,6 +27,13 @@ std::string_view trimmed(std::string_view text) {
     text.remove_suffix(is_blank(text.back()) ? 1 : kNoBreakSpace.size());
   }
   return text;
+}
+
+// A title in brackets is not JSON.
+bool starts_json(std::string_view line) {
+  if (!line.starts_with('{') && !line.starts_with('[')) return false;
+  const std::string_view rest = trimmed(line.substr(1));
+  return rest.empty() || rest.find_first_of("\"{[") == 0;
 }
 
 // The position of the quote that closes a cell whose text starts at `from`.
@@ -82,6 +92,11 @@ std::size_t TableReader::read_header(std::span<const Layout> layouts) {
           "this is binary data, not a CSV trace. Give a PyTorch snapshot to `warmalloc compare`, as a file "
           "and not through a pipe");
     }
+    if (empty && starts_json(trimmed(*line))) {
+      throw BadInput(
+          "this is JSON, not a CSV trace. Give a PyTorch profiler trace to `warmalloc compare`, as a file and not "
+          "through a pipe");
+    }
     empty = empty && trimmed(*line).empty();
     for (const char separator : {',', ';', '\t', '|'}) {
       separator_ = separator;
@@ -93,7 +108,7 @@ std::size_t TableReader::read_header(std::span<const Layout> layouts) {
       if (is_word(first, "alloc") && cells_.size() > 2) {
         throw BadInput("an event comes before any header. Put the line \"event,id,bytes,stream\" above it");
       }
-      if (!first.empty()) preamble_.emplace_back(first);
+      if (!first.empty()) preamble_.emplace_back(first.substr(0, kLongestPreambleCell));
     }
   }
   if (empty) throw BadInput("the file is empty");
@@ -138,8 +153,10 @@ bool TableReader::next_row() {
     if (open_quote_) joined_ = *line;
     for (const std::uint64_t start = lines_.number(); open_quote_ && lines_.terminated(); split(joined_)) {
       const auto more = lines_.next();
-      if (!more || joined_.size() > kLongestLine)
-        throw BadInput("the quote that opens on line %d is not closed", start);
+      if (!more || joined_.size() > kLongestLine || lines_.number() - start >= kMostLinesInARow) {
+        throw BadInput("the quote that opens on line %d is not closed within the limit of %d lines and %s", start,
+                       kMostLinesInARow, format_bytes(kLongestLine));
+      }
       joined_.append(" ").append(*more);
     }
     const std::string_view first = first_filled_cell();

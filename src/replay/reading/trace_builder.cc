@@ -13,6 +13,8 @@ using Kind = TraceEvent::Kind;
 
 constexpr std::uint64_t kLargestRequest = std::uint64_t{1} << 48U;
 constexpr std::size_t kMostStreams = 65536;
+// A step costs a replay far more memory than its row costs a compressed file.
+constexpr std::size_t kMostStepsBeyondAllocations = 100'000;
 
 }  // namespace
 
@@ -31,6 +33,7 @@ void TraceBuilder::allocate(std::uint64_t block, std::uint64_t bytes, std::uint6
     if (spare_slots_.empty()) spare_slots_.push_back(static_cast<std::uint32_t>(trace_.slots++));
     event.slot = spare_slots_.back();
     spare_slots_.pop_back();
+    ++allocations_;
     trace_.events.push_back(event);
   }
   live_.emplace(block, event);
@@ -65,7 +68,12 @@ void TraceBuilder::free(std::uint64_t block) {
   spare_slots_.push_back(event.slot);
 }
 
-void TraceBuilder::add(Kind kind, std::uint64_t bytes) { trace_.events.push_back({.bytes = bytes, .kind = kind}); }
+void TraceBuilder::add(Kind kind, std::uint64_t bytes) {
+  if (kind == Kind::step && ++steps_ > allocations_ + kMostStepsBeyondAllocations) {
+    throw BadInput("the steps outnumber the allocations by more than the limit of %d", kMostStepsBeyondAllocations);
+  }
+  trace_.events.push_back({.bytes = bytes, .kind = kind});
+}
 
 void TraceBuilder::add_pool_event(Kind kind, std::uint64_t pool) {
   if (pool == 0) throw BadInput("pool 0 is not a private pool");

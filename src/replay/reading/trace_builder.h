@@ -39,6 +39,8 @@ class TraceBuilder {
   std::uint32_t pool_number(std::uint64_t pool);
 
   Trace trace_;
+  std::size_t allocations_ = 0;
+  std::size_t steps_ = 0;
   std::vector<TraceEvent> at_start_;
   absl::flat_hash_map<std::uint64_t, TraceEvent> live_;
   std::vector<std::uint32_t> spare_slots_;

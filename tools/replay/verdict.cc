@@ -1,0 +1,100 @@
+// The answer to "should I switch?", in one sentence.
+#include <algorithm>
+#include <cmath>
+
+#include "text.h"
+
+namespace warmalloc::program {
+namespace {
+
+// Smaller differences than these are lost in a real job.
+constexpr std::size_t kNotableBytes = std::size_t{32} << 20U;
+constexpr std::size_t kNotableShareOneIn = 100;
+constexpr double kNotableStepSeconds = 0.001;
+constexpr double kNotableTotalSeconds = 0.5;
+
+std::string joined(const std::vector<std::string>& parts) {
+  std::string text = parts.front();
+  for (std::size_t index = 1; index < parts.size(); ++index) {
+    text += (index + 1 == parts.size() ? " and " : ", ") + parts[index];
+  }
+  return text;
+}
+
+class Balance {
+ public:
+  void weigh_bytes(std::size_t ours, std::size_t theirs, const std::string& verb, const char* less, const char* more) {
+    const std::size_t difference = std::max(ours, theirs) - std::min(ours, theirs);
+    if (difference < std::max(kNotableBytes, theirs / kNotableShareOneIn)) return;
+    const std::string amount = size(difference) + " (" + percent(difference, std::max<std::size_t>(theirs, 1)) + ") ";
+    (ours < theirs ? gains_ : losses_).push_back(verb + amount + (ours < theirs ? less : more));
+  }
+
+  // Returns whether the difference is notable.
+  bool weigh_seconds(double ours, double theirs, double notable, const char* when) {
+    if (std::abs(ours - theirs) < notable) return false;
+    const std::string amount = "spends " + decimal(1000 * std::abs(ours - theirs), 0) + " ms ";
+    (ours < theirs ? gains_ : losses_).push_back(amount + (ours < theirs ? "less" : "more") + " in the driver " + when);
+    return true;
+  }
+
+  std::string told() const {
+    if (gains_.empty()) return losses_.empty() ? "no gain" : "no gain, and it " + joined(losses_);
+    return "it " + joined(gains_) + (losses_.empty() ? "" : ", but " + joined(losses_));
+  }
+
+ private:
+  std::vector<std::string> gains_;
+  std::vector<std::string> losses_;
+};
+
+std::string against(const Outcome& ours, const Outcome& theirs) {
+  if (!ours.result.completed) {
+    return theirs.result.completed ? "no gain: it runs out of memory and PyTorch does not"
+                                   : "no gain: both run out of memory";
+  }
+  if (!theirs.result.completed) return "it completes where PyTorch runs out of memory";
+  Balance balance;
+  if (ours.min_capacity && theirs.min_capacity) {
+    balance.weigh_bytes(*ours.min_capacity, *theirs.min_capacity, "needs a device ", "smaller", "larger");
+  }
+  balance.weigh_bytes(ours.result.stats.max_reserved, theirs.result.stats.max_reserved, "reserves ", "less", "more");
+  const UsualSteps our_steps(ours.result);
+  const UsualSteps their_steps(theirs.result);
+  if (!our_steps.settled || !their_steps.settled ||
+      !balance.weigh_seconds(our_steps.mean(&DriverWork::seconds), their_steps.mean(&DriverWork::seconds),
+                             kNotableStepSeconds, "each step")) {
+    balance.weigh_seconds(ours.result.work.seconds, theirs.result.work.seconds, kNotableTotalSeconds, "in all");
+  }
+  return balance.told();
+}
+
+std::string the_leanest(const Report& report) {
+  const Outcome& leanest = *std::ranges::min_element(report.outcomes, {}, [](const Outcome& outcome) {
+    return std::pair(!outcome.result.completed, outcome.result.stats.max_reserved);
+  });
+  if (!leanest.result.completed) return "Verdict: the job runs out of memory in every row";
+  return "Verdict: " + leanest.contender.name() + " reserves the least of these rows, " +
+         size(leanest.result.stats.max_reserved);
+}
+
+}  // namespace
+
+// It is about the first of warmalloc's rows, and if there is one, its run without set_warmup: the job as it is today.
+std::string verdict(const Report& report) {
+  const Outcome* ours = nullptr;
+  for (const Outcome& outcome : report.outcomes) {
+    if (!outcome.contender.model && (ours == nullptr || outcome.contender.second_run)) ours = &outcome;
+  }
+  std::string clauses;
+  for (const Outcome& theirs : report.outcomes) {
+    if (ours == nullptr || !theirs.contender.model) continue;
+    const bool standard = theirs.contender.model == PyTorchPolicy::standard;
+    clauses += std::string(clauses.empty() ? "" : "; ") + "against " +
+               (standard ? "PyTorch's default, " : "expandable segments, ") + against(*ours, theirs);
+  }
+  if (clauses.empty()) return the_leanest(report);
+  return std::string("Verdict on switching to ") + to_string(ours->contender.options.strategy) + ": " + clauses;
+}
+
+}  // namespace warmalloc::program
