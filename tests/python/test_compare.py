@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests/trace/fixtures"
 RESNET = ROOT / "bench/traces/repeating/resnet50.csv.gz"
 STRATEGIES = ["planned", "auto_growth", "auto_growth_v2", "cuda_malloc_async"]
+ROWS = ["planned", "planned, no set_warmup", *STRATEGIES[1:], "pytorch_expandable", "pytorch"]
 MIB = 1 << 20
 
 
@@ -43,6 +44,10 @@ def results(done):
 
 def row(done, name):
     return next(line for line in done.stdout.splitlines() if line.startswith(f"{name} ")).split()
+
+
+def csv(rows):
+    return ("event,id,bytes,stream\n" + "".join(rows)).encode()
 
 
 def entry(action, address, mebibytes, stream=0):
@@ -103,14 +108,14 @@ def test_replay_prints_every_strategy_and_says_that_the_device_is_simulated():
 @pytest.mark.parametrize(
     ("name", "paddle"),
     [
-        ("convnext_prefetch", [9027700224, 9769704960]),
-        ("llama_1b_checkpointed", [36521125120, 40087956224]),
-        ("resnet50", [12757175296, 13514607360]),
-        ("resnet50_multiscale", [29194521600, 42466966272]),
+        ("streams/convnext_prefetch", [9027700224, 9769704960]),
+        ("repeating/llama_1b_checkpointed", [36521125120, 40087956224]),
+        ("repeating/resnet50", [12757175296, 13514607360]),
+        ("changing/resnet50_multiscale", [29194521600, 42466966272]),
     ],
 )
 def test_the_auto_growth_strategies_reserve_what_paddle_does(name, paddle):
-    found = results(replay(RESNET.with_name(f"{name}.csv.gz"), "--json", "-s", "auto_growth,auto_growth_v2"))
+    found = results(replay(RESNET.parents[1] / f"{name}.csv.gz", "--json", "-s", "auto_growth,auto_growth_v2"))
     assert [result["max_reserved"] for result in found.values()] == pytest.approx(paddle, rel=0.01)
 
 
@@ -153,10 +158,67 @@ def test_json_is_the_array_of_warmalloc_replay(tmp_path):
     assert json.loads(compare(RESNET, "--json", "--html", tmp_path / "page.html").stdout) == expected
 
 
-def test_the_table_shows_the_peaks_the_waste_and_the_calls(saved):
+def test_the_table_shows_the_peaks_the_smallest_device_and_the_driver_time(saved):
     steps = [f"alloc,{step},{size * MIB},0\nfree,{step},,\nstep,,,\n" for step, size in enumerate([8, 6, 2, 4, 4, 5])]
-    done = compare(saved(("event,id,bytes,stream\n" + "".join(steps)).encode()))
-    assert " ".join(row(done, "auto_growth_v2")[1:]) == "8.00 MiB 16.00 MiB 9.00 MiB 8.00 MiB (50.0%) 0.5 2"
+    done = compare(saved(csv(steps)))
+    assert " ".join(row(done, "auto_growth_v2")[1:]) == "8.00 MiB 16.00 MiB 50.0% 9.00 MiB 8.00 MiB 0.9 0.1 1/2"
+    assert [line.split("  ")[0] for line in done.stdout.splitlines()[4:11]] == ROWS
+
+
+def test_json_has_the_pytorch_rows_only_when_they_are_named():
+    assert list(results(compare(RESNET, "--json"))) == STRATEGIES
+    found = results(compare(RESNET, "--json", "-s", "pytorch", "-s", "PyTorch_Expandable"))
+    assert {name: result["max_reserved"] for name, result in found.items()} == {
+        "pytorch": 12392071168,  # As PyTorch 2.10 itself reserves.
+        "pytorch_expandable": 11817451520,
+    }
+
+
+def test_streams_lag_unless_told_not_to(saved):
+    path = saved(csv(f"alloc,{n},{MIB},0\nuse,{n},,1\nfree,{n},,\n" for n in range(1000)))
+    lagging, prompt = (
+        results(compare(path, "--json", "-s", "auto_growth", *more))["auto_growth"]["max_reserved"] // MIB
+        for more in ([], ["--lag-events", "0"])
+    )
+    assert (lagging, prompt) == (1024 // 3 + 2, 1)
+
+
+def test_a_replay_can_leave_out_set_warmup():
+    told, untold = (
+        results(compare(RESNET, "--json", "-s", "auto_growth_v2", *more))["auto_growth_v2"]
+        for more in ([], ["--no-set-warmup"])
+    )
+    assert (told["settled_steps"], untold["settled_steps"]) == (6, 4)
+    assert untold["warmup_end"] is None
+
+
+def test_a_job_that_never_settles_still_shows_its_driver_time_a_step(saved):
+    done = compare(saved(csv(f"alloc,{step},{100 * MIB},0\nstep,,,\n" for step in range(10))))
+    assert row(done, "pytorch")[-2:] == ["0.1*", "9/9*"]
+    assert "No step has settled" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("sizes", "arguments", "verdict"),
+    [
+        ([100] * 8, [], "against PyTorch's default, no gain."),
+        ([100, 200, 300] * 4, [], "against PyTorch's default, it reserves "),
+        ([100] * 8, ["--capacity", "50MiB"], "no gain: both run out of memory"),
+        ([100] * 8, ["-s", "auto_growth"], "auto_growth reserves the least of these rows, 100.00 MiB."),
+    ],
+)
+def test_the_output_ends_with_a_verdict(saved, sizes, arguments, verdict):
+    path = saved(csv(f"alloc,{n},{size * MIB},0\nfree,{n},,\nstep,,,\n" for n, size in enumerate(sizes)))
+    last = compare(path, *arguments, status=3 if "--capacity" in arguments else 0).stdout.splitlines()[-1]
+    assert last.startswith("Verdict")
+    assert verdict in last
+
+
+def test_the_verdict_tells_of_a_loss(saved):
+    path = saved(csv(f"alloc,{n},{100 * MIB},0\nfree,{n},,\nstep,,,\n" for n in range(8)))
+    done = compare(path, "-s", "auto_growth,pytorch", FLAGS_auto_growth_chunk_size_in_mb="400")
+    assert "no gain, and it" in done.stdout
+    assert "reserves 300.00 MiB (300.0%) more" in done.stdout
 
 
 def test_min_capacity_is_where_the_job_starts_to_fit():
@@ -170,8 +232,8 @@ def test_steps_are_estimated_where_none_are_marked_and_never_made_up(saved):
     rows = gzip.decompress(RESNET.read_bytes()).replace(b"step,,,\n", b"")
     assert "marks no steps. Its repeating sizes suggest 10" in compare(saved(rows)).stdout
     done = compare(FIXTURES / "rmm.csv")
-    assert "per step are unknown" in done.stdout
-    assert row(done, "auto_growth")[-2] == "-"
+    assert "No second step was found" in done.stdout
+    assert row(done, "auto_growth")[-1] == "1/1*"
 
 
 def test_the_step_that_settles_the_plan_is_left_out_when_warmup_ends_in_mid_step(saved):
@@ -232,9 +294,9 @@ def test_a_snapshot_that_starts_late(saved, protocol):
     assert "This is device 1" in done.stderr
 
 
-def test_a_snapshot_adds_pytorch_to_the_table_for_the_device_asked_for(saved):
+def test_a_snapshot_shows_what_pytorch_reserved_on_the_device_asked_for(saved):
     path = saved(late_snapshot())
-    assert " ".join(row(compare(path, "--device", "0"), "PyTorch,")[3:9]) == "1.00 MiB 2.00 MiB 2.00 MiB"
+    assert "PyTorch, as recorded, reserved up to 2.00 MiB" in compare(path, "--device", "0").stdout
     assert "only for: 0, 1" in compare(path, "--device", "2", status=1).stderr
 
 
@@ -257,6 +319,102 @@ def test_a_snapshot_adds_pytorch_to_the_table_for_the_device_asked_for(saved):
 )
 def test_bad_snapshots_are_explained(saved, content, cause):
     assert cause in compare(saved(content), status=1).stderr
+
+
+def keyed_by(key_opcodes):
+    """Python could not build such a dictionary, so its pickle is written by hand."""
+    return b"\x80\x04}" + key_opcodes + b"K\x01s."
+
+
+LONG_HISTORY = [entry("snapshot", 0, 0) for _ in range(20_000)]
+ENDLESS_FILES = {
+    "deep_key": lambda: keyed_by(b")" + b"\x85" * 1_000_000),
+    "doubling_key": lambda: keyed_by(b")" + b"2\x86" * 60),
+    "one_history_many_times": lambda: {"device_traces": [LONG_HISTORY] * 20_000},
+    "one_segment_many_times": lambda: (
+        late_snapshot() | {"segments": [{"device": 1, "total_size": 2, "blocks": [{"size": 1}] * 20_000}] * 20_000}
+    ),
+    "huge_request": lambda: {"device_traces": [[entry("alloc", 8, 1 << 40)]]},
+    "deep_json": lambda: b"[" * 1_000_000,
+    "steps_alone": lambda: gzip.compress(csv(["alloc,1,8,0\n", "step\n" * 3_000_000])),
+}
+
+
+@pytest.mark.parametrize("name", ENDLESS_FILES)
+def test_a_file_that_would_exhaust_its_reader_is_refused_by_name_and_limit(saved, name):
+    path = saved(ENDLESS_FILES[name]())
+    message = compare(path, status=1).stderr
+    assert str(path) in message
+    assert "limit" in message
+
+
+@pytest.mark.parametrize("history", [freed(8, 1)[1:], [entry("alloc", 8, 900)], [entry("alloc", 8, 1), *freed(8, 1)]])
+def test_a_history_that_is_too_short_is_refused_with_advice(saved, history):
+    snapshot = {"segments": [{"address": 0, "total_size": 1000 * MIB}], "device_traces": [history]}
+    assert "too short" in (message := compare(saved(snapshot), status=1).stderr)
+    assert "max_entries" in message
+
+
+def frames(*places):
+    return [{"filename": file, "line": line, "name": name} for file, line, name in places]
+
+
+@pytest.mark.parametrize(("released_by", "reserved"), [("empty_cache", 300), ("forward", 400)])
+def test_flushes_are_inferred_from_a_snapshot_but_not_from_pytorchs_own_shortage(saved, released_by, reserved):
+    request, release = ({"frames": frames(("train.py", 7, name))} for name in ("forward", released_by))
+    history = [entry("segment_alloc", 8, 100), entry("alloc", 8, 100), *freed(8, 100)]
+    history += [
+        entry("segment_free", 8, 100) | release,
+        entry("segment_alloc", 9, 300),
+        entry("alloc", 9, 300) | request,
+    ]
+    found = results(compare(saved({"device_traces": [history]}), "--json", "-s", "pytorch"))
+    assert found["pytorch"]["max_reserved"] == reserved * MIB
+
+
+def memory_event(time, address, mebibytes, allocated, reserved, device_type=1):
+    totals = {"Total Allocated": allocated * MIB, "Total Reserved": reserved * MIB}
+    values = {"Addr": address, "Bytes": mebibytes * MIB, "Device Id": 0, "Device Type": device_type}
+    return {"ph": "i", "name": "[memory]", "ts": time, "args": values | totals}
+
+
+def profile():
+    """It starts with 500 MiB live, and peaks at 500 - 20 + 100 + 30, of which 30 come from a thread that it misses."""
+    events = [
+        {"ph": "X", "name": "ProfilerStep#4", "ts": 0.5, "dur": 3},
+        {"ph": "X", "name": "ProfilerStep#5", "ts": 3.5, "dur": 3},
+        memory_event(1, 0xA, -20, 480, 700),
+        memory_event(2, 0xB, 100, 580, 700),
+        memory_event(2.5, 0xF, 9000, 9000, 0, device_type=0),
+        memory_event(3, 0xB, -100, 480, 700),
+        memory_event(4, 0xB, 100, 610, 640),
+        memory_event(5, 0xB, -100, 480, 640),
+    ]
+    return {"schemaVersion": 1, "traceEvents": events[::-1]}
+
+
+@pytest.mark.parametrize("form", ["utf-8", "utf-8-sig", "utf-16", "gzip"])
+def test_a_profiler_trace_gives_pytorchs_peaks_steps_and_flushes(saved, form):
+    text = json.dumps(profile(), indent=1)
+    done = compare(saved(gzip.compress(text.encode()) if form == "gzip" else text.encode(form)), "--json")
+    result = results(done)["planned"]
+    assert (result["max_requested"], result["pytorch_max_reserved"]) == (610 * MIB, 700 * MIB)
+    assert [step["max_requested"] // MIB for step in result["steps"]] == [580, 610]
+    assert "empty_cache (1)" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (json.dumps({"traceEvents": profile()["traceEvents"][-2:]}), "profile_memory=True"),
+        ('{"hidden_size": 768}', "not a PyTorch profiler trace"),
+        (json.dumps(profile())[:-30], "cut short"),
+        (json.dumps(profile()).replace('"Addr"', '"Address"'), 'event 1: "Addr" is missing'),
+    ],
+    ids=range(4),
+)
+def test_bad_profiler_traces_are_explained(saved, text, cause):
+    assert cause in compare(saved(text.encode()), status=1).stderr
 
 
 def test_a_snapshot_that_expands_past_the_limit_is_refused(saved):
@@ -296,8 +454,8 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(saved, tmp_path):
     assert not {"img", "script", "link"} & set(page.tags)
     assert not {"src", "href"} & page.attributes
     assert "url(" not in page.text
-    assert page.text.count("warmup ends") == len(STRATEGIES)
-    assert page.tags.count("tr") == 1 + len(STRATEGIES)
+    assert page.text.count("warmup ends") == len(STRATEGIES) + 1
+    assert all(name in page.text for name in [*ROWS, "Verdict", "Live at the peak"])
     slots = sum(len(plan["slots"]) for plan in results(replay(RESNET, "--json", "--timeline=1"))["planned"]["plans"])
     assert page.tags.count("rect") >= slots > 100
 
@@ -305,5 +463,20 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(saved, tmp_path):
 def test_the_page_shows_pytorch_and_strategies_that_fail(saved, tmp_path):
     compare(saved(late_snapshot()), "--html", tmp_path / "page.html", "--capacity", "40MiB", status=3)
     page = Page(tmp_path / "page.html")
-    assert page.tags.count("svg") == len(STRATEGIES) + 1
-    assert page.text.count(", ran out of memory") == len(STRATEGIES)
+    assert page.tags.count("svg") == len(ROWS) + 1
+    assert page.text.count(", ran out of memory") == len(ROWS)
+
+
+def test_the_page_shows_what_is_live_at_the_peak_by_line_of_code(saved, tmp_path):
+    inner = [("??", 0, "at::empty"), ("/env/site-packages/torch/nn/linear.py", 9, "forward")]
+    own = {"frames": frames(*inner, ("/job/train.py", 12, "<b>step"))}
+    library = {
+        "frames": frames(*inner, ("/env/site-packages/lib/llama.py", 80, "attend"), ("/job/train.py", 30, "main"))
+    }
+    history = [entry("alloc", 1, 10) | own, entry("alloc", 2, 20) | own, entry("alloc", 3, 70) | library, *freed(3, 70)]
+    history.append(entry("alloc", 4, 5) | {"frames": frames(("/job/late.py", 1, "save"))})
+    compare(saved({"device_traces": [history]}), "--html", tmp_path / "page.html")
+    text = Page(tmp_path / "page.html").text.replace("\n", "")
+    assert "job/train.py:30 in main, through lib/llama.py:80 in attend" + "1" + "70.00 MiB" + "70.0%" in text
+    assert "job/train.py:12 in <b>step" + "2" + "30.00 MiB" + "30.0%" in text
+    assert "late.py" not in text

@@ -6,12 +6,21 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
-from warmalloc._compare.results import Result
 from warmalloc._console import format_size
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 14, 18, 38
 _MOST_SLOTS = 20_000  # Smaller ones than these would be thinner than a pixel.
 _SHADES = 4
+
+
+@dataclass
+class Series:
+    name: str
+    # Event, live bytes and reserved bytes: the peaks since the previous point.
+    timeline: list[list[int]]
+    max_reserved: int
+    warmup_end: int | None = None
+    completed: bool = True
 
 
 def _ticks(top: float, most: int) -> list[float]:
@@ -54,11 +63,11 @@ class _Frame:
         yield f'<text x="{self.x(self.max_count / 2)}" y="{self.height - 4}" text-anchor="middle">{across}</text>'
 
 
-def memory_over_time(result: Result, max_events: int, max_bytes: int) -> str:
+def memory_over_time(series: Series, max_events: int, max_bytes: int) -> str:
     frame = _Frame(540, 230, max(max_events, 1), max(max_bytes, 1024) * 1.03)
 
-    def outline(series: int) -> str:
-        return "".join(f"V{frame.y(point[series])}H{frame.x(point[0])}" for point in result.timeline)
+    def outline(column: int) -> str:
+        return "".join(f"V{frame.y(point[column])}H{frame.x(point[0])}" for point in series.timeline)
 
     start, floor = f"M{_LEFT} {frame.y(0)}", f"V{frame.y(0)}Z"
     marks = [
@@ -66,12 +75,12 @@ def memory_over_time(result: Result, max_events: int, max_bytes: int) -> str:
         f'<path class="live" d="{start}{outline(1)}{floor}"/>',
         f'<path class="reserved-edge" d="{start}{outline(2)}"/>',
     ]
-    if result.warmup_end is not None:
-        x = frame.x(result.warmup_end)
+    if series.warmup_end is not None:
+        x = frame.x(series.warmup_end)
         anchor = "end" if x > frame.width - 60 else "middle"
         marks.append(f'<path class="marker" d="M{x} {_TOP - 4}V{frame.y(0)}"/>')
         marks.append(f'<text x="{x}" y="{_TOP - 8}" text-anchor="{anchor}">warmup ends</text>')
-    return frame.svg(f"Live and reserved memory under {result.name}", "events", marks)
+    return frame.svg(f"Live and reserved memory under {series.name}", "events", marks)
 
 
 def plan(replayed_plan: dict[str, Any]) -> str:

@@ -3,62 +3,71 @@
 import argparse
 import json
 import os
+import signal
 import subprocess
-import sys
 import tempfile
+from io import BufferedIOBase
 from pathlib import Path
 
 from warmalloc import _paths
-from warmalloc._compare import data_pickle, report, results, snapshot
+from warmalloc._compare import data_pickle, limits, profiler, report, snapshot
+from warmalloc._compare.history import Conversion
 from warmalloc._errors import Error, InvalidArgumentError
 
 _NONE_COMPLETED = 3  # The exit status, of warmalloc-replay too.
-_TIMELINE_POINTS = 900
 
 
-def _replay(trace: Path, arguments: argparse.Namespace) -> list[results.Replayed]:
-    """Exits if it fails. It writes its own progress, warnings and errors to standard error."""
-    command = [
-        str(_paths.program("warmalloc-replay")),
-        "--json",
-        *(f"--strategy={name}" for name in arguments.strategy),
-    ]
+def _options(arguments: argparse.Namespace, conversion: Conversion | None) -> list[str]:
+    options = [f"--strategy={name}" for name in arguments.strategy]
     for name in ("capacity", "warmup_steps", "max_events", "lag_events"):
         if (value := getattr(arguments, name)) is not None:
-            command.append(f"--{name.replace('_', '-')}={value}")
-    command += ["--min-capacity"] * arguments.min_capacity + ["--quiet"] * arguments.quiet
-    command += [f"--timeline={_TIMELINE_POINTS}"] if arguments.html else []
+            options.append(f"--{name.replace('_', '-')}={value}")
+    options += [
+        f"--{name.replace('_', '-')}" for name in ("json", "quiet", "no_set_warmup") if getattr(arguments, name)
+    ]
+    if arguments.min_capacity is not None:
+        options.append("--min-capacity" if arguments.min_capacity else "--no-min-capacity")
+    if conversion:
+        options += [f"--name={arguments.file}", *(f"--note={note}" for note in conversion.notes)]
+        if conversion.reserved:
+            options.append(f"--recorded-peak={max(level for _, level in conversion.reserved)}")
+    return options
+
+
+def _replay(trace: Path, options: list[str]) -> int:
+    """It writes its own results, progress, warnings and errors."""
+    command = [str(_paths.program("warmalloc-replay")), *options, "--", str(trace)]
     # Descriptors stay open for a file given as <(command).
-    done = subprocess.run(
-        [*command, "--", str(trace)], stdout=subprocess.PIPE, env=_paths.program_environment(), close_fds=False
-    )
-    if done.returncode < 0:
-        raise Error(f"warmalloc-replay was ended by signal {-done.returncode}. If memory ran out, try --max-events")
-    if done.returncode not in (0, _NONE_COMPLETED):
-        raise SystemExit(done.returncode)
-    replays: list[results.Replayed] = json.loads(done.stdout)
-    return replays
+    status = subprocess.run(command, env=_paths.program_environment(), close_fds=False).returncode
+    if status == -signal.SIGPIPE:
+        raise BrokenPipeError
+    if status < 0:
+        raise Error(f"warmalloc-replay was ended by signal {-status}. If memory ran out, try --max-events")
+    return status
 
 
-def _read_snapshot(arguments: argparse.Namespace) -> snapshot.History:
+def _convert(arguments: argparse.Namespace, trace: Path) -> Conversion | None:
+    """Writes a file of PyTorch's as a trace. warmalloc-replay reads any other by itself."""
+    head = limits.head(arguments.file)
+    is_pickle = data_pickle.starts_pickle(head)
+    if not is_pickle and not profiler.starts_json(head):
+        if arguments.device is not None:
+            raise InvalidArgumentError("--device applies only to PyTorch's files; others hold one device")
+        return None
+
+    def convert(content: BufferedIOBase) -> Conversion:
+        if is_pickle:
+            history = snapshot.read_history(data_pickle.load(content), arguments.device)
+        else:
+            history = profiler.read_history(content.read(), arguments.device)
+        return history.convert(trace, arguments.max_events)
+
     try:
-        content = data_pickle.load(arguments.file, quiet=arguments.quiet)
-        history = snapshot.read_history(content, arguments.device, quiet=arguments.quiet)
+        return limits.read(arguments.file, convert, quiet=arguments.quiet)
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"{arguments.file}: {error}") from None
-    if arguments.max_events is not None and arguments.max_events < len(history.events):
-        history.keep_first(arguments.max_events)
-    return history
-
-
-def _replay_history(history: snapshot.History, arguments: argparse.Namespace) -> list[results.Replayed]:
-    try:
-        with tempfile.NamedTemporaryFile("w", prefix="snapshot-", suffix=".csv") as trace:
-            history.write_trace(trace.file)
-            trace.flush()
-            return _replay(Path(trace.name), arguments)
     except OSError as error:
-        raise Error(f"cannot convert the snapshot in {tempfile.gettempdir()}: {error.strerror}") from error
+        raise Error(f"cannot convert {arguments.file} in {tempfile.gettempdir()}: {error.strerror}") from error
 
 
 def _check_page_path(page: Path, source: Path) -> None:
@@ -72,37 +81,18 @@ def _check_page_path(page: Path, source: Path) -> None:
         raise InvalidArgumentError(f"--html {page} cannot be written: name a file in a folder that exists")
 
 
-def _print_json(replays: list[results.Replayed], extra: dict[str, int]) -> None:
-    for_the_page = ("timeline", "plans")
-    objects = ({key: value for key, value in replayed.items() if key not in for_the_page} for replayed in replays)
-    print("[\n" + ",\n".join(json.dumps(item | extra, separators=(",", ":")) for item in objects) + "\n]")
-
-
 def compare(arguments: argparse.Namespace) -> int:
     if arguments.html:
         _check_page_path(arguments.html, arguments.file)
-    history = _read_snapshot(arguments) if data_pickle.is_pickle(arguments.file) else None
-    if history is None and arguments.device is not None:
-        raise InvalidArgumentError("--device applies only to a PyTorch snapshot; other files hold one device")
-    replays = _replay_history(history, arguments) if history else _replay(arguments.file, arguments)
-    found = [results.of_strategy(replayed) for replayed in replays]
-    if history:
-        found.append(results.of_pytorch(history, replays))
-    rows = results.table(found, with_min_capacity=arguments.min_capacity)
-    input_notes = history.notes if history else []
-    notes = input_notes + results.remarks(replays)
-    if arguments.json:
-        for note in input_notes:
-            print(f"warmalloc: {note}.", file=sys.stderr)
-        _print_json(replays, {"pytorch_max_reserved": found[-1].max_reserved} if history else {})
-    else:
-        print(results.table_as_text(rows), "", *(f"{note}." for note in notes), sep="\n")
-
-    if arguments.html:
-        warnings = [warning[0].upper() + warning[1:] for warning in replays[0]["warnings"]]
-        page = report.page(arguments.file.name, rows, warnings + notes, found, replays)
-        try:
-            arguments.html.write_text(page, encoding="utf-8", errors="replace")
-        except OSError as error:
-            raise Error(f"cannot write {arguments.html}: {error.strerror}") from error
-    return 0 if any(replayed["completed"] for replayed in replays) else _NONE_COMPLETED
+    with tempfile.TemporaryDirectory(prefix="warmalloc-") as folder:
+        converted, page_data = Path(folder, "trace.csv"), Path(folder, "page.json")
+        conversion = _convert(arguments, converted)
+        options = _options(arguments, conversion) + ([f"--page-data={page_data}"] if arguments.html else [])
+        status = _replay(converted if conversion else arguments.file, options)
+        if arguments.html and status in (0, _NONE_COMPLETED):
+            page = report.page(arguments.file.name, json.loads(page_data.read_bytes()), conversion)
+            try:
+                arguments.html.write_text(page, encoding="utf-8", errors="replace")
+            except OSError as error:
+                raise Error(f"cannot write {arguments.html}: {error.strerror}") from error
+    return status

@@ -2,11 +2,8 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import IO, NamedTuple
 
-from tqdm import tqdm
-
+from warmalloc._compare.history import FLUSH, Block, Event, History, Record, choose_device, whole_number
 from warmalloc._errors import InvalidArgumentError
 
 _HOW_TO_RECORD = (
@@ -16,72 +13,37 @@ _HOW_TO_RECORD = (
 _FREES = ("free_requested", "free_completed", "free")
 _SEGMENT_SIGNS = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
 
-Record = dict[object, object]
+# A history with fewer requests than this says nothing about a job whose cache dwarfs them.
+_FEW_REQUESTS, _DWARFED = 100, 10
 
 
-class _Block(NamedTuple):
-    size: int
-    stream: int
+class _Lists:
+    """Hands out a snapshot's lists of records, each at most once: a pickle can name one again in two bytes."""
+
+    def __init__(self) -> None:
+        self._seen: set[int] = set()
+
+    def records(self, value: object, name: str) -> list[Record]:
+        if id(value) in self._seen:
+            raise InvalidArgumentError(f'"{name}" holds the same list more often than the limit of once')
+        if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+            raise InvalidArgumentError(
+                f'"{name}" is not a list of dictionaries, so this is not a PyTorch memory snapshot'
+            )
+        if value:
+            self._seen.add(id(value))
+        return value
 
 
-class _Event(NamedTuple):
-    address: int
-    allocated: _Block | None  # None for a free.
-
-
-@dataclass
-class History:
-    device: int
-    events: list[_Event] = field(default_factory=list)
-    # What PyTorch had reserved, from each number of events on.
-    reserved: list[tuple[int, int]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    def keep_first(self, events: int) -> None:
-        del self.events[events:]
-        self.reserved = [(position, level) for position, level in self.reserved if position < events]
-
-    def write_trace(self, file: IO[str]) -> None:
-        file.write("event,id,bytes,stream\n")
-        ids: dict[int, int] = {}
-        new_ids = itertools.count(1)
-        for address, block in self.events:
-            if block is None:
-                file.write(f"free,{ids.pop(address)},,\n")
-            else:
-                ids[address] = next(new_ids)
-                file.write(f"alloc,{ids[address]},{block.size},{block.stream}\n")
-
-
-def _records(parent: Record, key: str) -> list[Record]:
-    return _as_records(parent.get(key, []), key)
-
-
-def _as_records(value: object, name: str) -> list[Record]:
-    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-        raise InvalidArgumentError(f'"{name}" is not a list of dictionaries, so this is not a PyTorch memory snapshot')
-    return value
-
-
-def _number(record: Record, key: str, default: int | None = None) -> int:
-    value = record.get(key, default)
-    if value is None:
-        raise InvalidArgumentError(f'"{key}" is missing')
-    if type(value) is not int:
-        raise InvalidArgumentError(f'"{key}" is a {type(value).__name__}, not a whole number')
-    if not 0 <= value < 1 << 64:
-        raise InvalidArgumentError(f'"{key}" is {"negative" if value < 0 else "too large"}')
-    return value
-
-
-def _live_blocks(segments: list[Record]) -> Iterator[tuple[int, _Block]]:
+def _live_blocks(segments: list[Record], lists: _Lists) -> Iterator[tuple[int, Block]]:
     for segment in segments:
-        address = _number(segment, "address", 0)
-        for block in _records(segment, "blocks"):
-            address = _number(block, "address", address)  # Older releases give only the order.
-            size = _number(block, "size")
+        address = whole_number(segment, "address", 0)
+        for block in lists.records(segment.get("blocks", []), "blocks"):
+            address = whole_number(block, "address", address)  # Older releases give only the order.
+            size = whole_number(block, "size")
             if block.get("state") != "inactive":
-                yield address, _Block(_number(block, "requested_size", 0) or size, _number(segment, "stream", 0))
+                requested = whole_number(block, "requested_size", 0) or size
+                yield address, Block(requested, whole_number(segment, "stream", 0), block.get("frames"))
             address += size
 
 
@@ -90,11 +52,13 @@ class _Converter:
 
     def __init__(self, entries: list[Record]) -> None:
         self._frees_complete_apart = any(entry.get("action") == "free_completed" for entry in entries)
-        self.events: list[_Event] = []
-        self.older: dict[int, _Block] = {}
+        self.events: list[Event] = []
+        self.older: dict[int, Block] = {}
         self.seen: set[int] = set()
         self.reserved_changes: list[tuple[int, int]] = []
         self.out_of_memory_errors = 0
+        self.flushes = self.retries = 0
+        self._releases: list[Record] = []
         self._live: set[int] = set()
         self._awaiting: set[int] = set()
 
@@ -103,26 +67,44 @@ class _Converter:
         if not isinstance(action, str):
             raise InvalidArgumentError('"action" is missing or not text')
         if action == "alloc" or action in _FREES:
-            address, block = _number(entry, "addr"), _Block(_number(entry, "size"), _number(entry, "stream", 0))
+            address = whole_number(entry, "addr")
+            block = Block(whole_number(entry, "size"), whole_number(entry, "stream", 0))
+            self.end_releases(entry)
             if action == "alloc":
-                self._allocate(address, block)
+                self._allocate(address, block._replace(frames=entry.get("frames")))
             else:
                 self._free(address, block, complete=action != "free_requested" or not self._frees_complete_apart)
             self.seen.add(address)
         elif action in _SEGMENT_SIGNS:
-            self.reserved_changes.append((len(self.events), _SEGMENT_SIGNS[action] * _number(entry, "size")))
+            self.reserved_changes.append((len(self.events), _SEGMENT_SIGNS[action] * whole_number(entry, "size")))
+            if _SEGMENT_SIGNS[action] < 0:
+                self._releases.append(entry)
         elif action == "oom":
             self.out_of_memory_errors += 1
+            self.end_releases(entry)
 
-    def _allocate(self, address: int, block: _Block) -> None:
+    def end_releases(self, following: Record) -> None:
+        """Segments go back at empty_cache, or when a request does not fit. Then they carry that request's stack."""
+        if not self._releases:
+            return
+        stack = following.get("frames")
+        from_request = following.get("action") == "alloc" and stack and self._releases[0].get("frames") == stack
+        if from_request or following.get("action") == "oom":
+            self.retries += 1
+        else:
+            self.flushes += 1
+            self.events.append(FLUSH)
+        self._releases.clear()
+
+    def _allocate(self, address: int, block: Block) -> None:
         if address in self._awaiting:
             self._free(address, block, complete=True)
         if address in self._live:
             raise InvalidArgumentError(f"address {address:#x} is allocated while it is still live")
         self._live.add(address)
-        self.events.append(_Event(address, block))
+        self.events.append(Event("alloc", address, block))
 
-    def _free(self, address: int, block: _Block, *, complete: bool) -> None:
+    def _free(self, address: int, block: Block, *, complete: bool) -> None:
         if address not in self.seen:
             self.older[address] = block
             self._live.add(address)
@@ -131,24 +113,19 @@ class _Converter:
         if complete:
             self._live.remove(address)
             self._awaiting.discard(address)
-            self.events.append(_Event(address, None))
+            self.events.append(Event("free", address))
         else:
             self._awaiting.add(address)
 
 
-def _choose_device(histories: list[list[Record]], wanted: int | None) -> tuple[int, list[str]]:
-    counts = [sum(entry.get("action") in ("alloc", *_FREES) for entry in entries) for entries in histories]
-    recorded = [device for device, count in enumerate(counts) if count]
-    if not recorded:
-        raise InvalidArgumentError(f"the snapshot has no allocation history. {_HOW_TO_RECORD}")
-    listed = ", ".join(map(str, recorded))
-    if wanted is not None:
-        if wanted not in recorded:
-            raise InvalidArgumentError(f"the snapshot has no history for device {wanted}, only for: {listed}")
-        return wanted, []
-    busiest = max(recorded, key=counts.__getitem__)
-    note = f"The snapshot holds devices {listed}. This is device {busiest}, the busiest; choose with --device"
-    return busiest, [note] if len(recorded) > 1 else []
+def _require_telling(events: list[Event], reserved_at_start: int) -> None:
+    sizes = [event.block.size for event in events if event.block]
+    dwarfed = len(sizes) < _FEW_REQUESTS and sum(sizes) * _DWARFED < reserved_at_start
+    if dwarfed or (len(events) <= 1 and reserved_at_start > 0):
+        raise InvalidArgumentError(
+            f"the history is too short to show what the job needs: it has {len(sizes)} of its allocations. "
+            f"{_HOW_TO_RECORD}, and leave max_entries large"
+        )
 
 
 def _reserved_over_time(changes: list[tuple[int, int]], at_end: int, first_event: int) -> list[tuple[int, int]]:
@@ -159,39 +136,49 @@ def _reserved_over_time(changes: list[tuple[int, int]], at_end: int, first_event
     return [(position, at_start + level) for position, level in zip(positions, levels, strict=True)]
 
 
-def read_history(snapshot: object, wanted_device: int | None, *, quiet: bool) -> History:
+def read_history(snapshot: object, wanted_device: int | None) -> History:
     if isinstance(snapshot, list):  # As torch.cuda.memory_snapshot() gives it.
         snapshot = {"segments": snapshot}
     if not isinstance(snapshot, dict) or not {"segments", "device_traces"} & snapshot.keys():
         raise InvalidArgumentError(f"this pickle is not a PyTorch memory snapshot. {_HOW_TO_RECORD}")
     traces = snapshot.get("device_traces", [])
+    lists = _Lists()
     histories = [
-        _as_records(entries, "device_traces") for entries in (traces if isinstance(traces, list) else [traces])
+        lists.records(entries, "device_traces") for entries in (traces if isinstance(traces, list) else [traces])
     ]
-    device, notes = _choose_device(histories, wanted_device)
+    counts = [sum(entry.get("action") in ("alloc", *_FREES) for entry in entries) for entries in histories]
+    if not any(counts):
+        raise InvalidArgumentError(f"the snapshot has no allocation history. {_HOW_TO_RECORD}")
+    device, notes = choose_device(dict(enumerate(counts)), wanted_device, "snapshot")
 
     converter = _Converter(histories[device])
-    entries = tqdm(histories[device], desc="converting", unit_scale=True, delay=1, leave=False, disable=quiet)
-    for index, entry in enumerate(entries):
+    for index, entry in enumerate(histories[device]):
         try:
             converter.add(entry)
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"device_traces[{device}][{index}]: {error}") from None
+    converter.end_releases({})
     try:
-        segments = [segment for segment in _records(snapshot, "segments") if _number(segment, "device", 0) == device]
-        reserved_at_end = sum(_number(segment, "total_size") for segment in segments)
-        untouched = {address: block for address, block in _live_blocks(segments) if address not in converter.seen}
+        segments = lists.records(snapshot.get("segments", []), "segments")
+        segments = [segment for segment in segments if whole_number(segment, "device", 0) == device]
+        reserved_at_end = sum(whole_number(segment, "total_size") for segment in segments)
+        live = _live_blocks(segments, lists)
+        untouched = {address: block for address, block in live if address not in converter.seen}
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"segments: {error}") from None
 
-    older = [_Event(*item) for item in sorted((converter.older | untouched).items())]
+    older = [Event("alloc", *item) for item in sorted((converter.older | untouched).items())]
+    reserved = _reserved_over_time(converter.reserved_changes, reserved_at_end, len(older))
+    if counts[device] == max(counts):  # A device that is asked for may well have been idle.
+        _require_telling(converter.events, reserved[0][1])
     if older:
         notes.append(f"The history starts late. Blocks older than it ({len(older)}) are allocated first, by address")
+    if converter.flushes:
+        notes.append(f"Calls of empty_cache ({converter.flushes}) are inferred from the segments that were released")
+    if converter.retries:
+        notes.append(f"Times that PyTorch emptied its cache for lack of room ({converter.retries}) are left out")
     if converter.out_of_memory_errors:
         notes.append(f"Requests for which PyTorch ran out of memory ({converter.out_of_memory_errors}) are left out")
     if any(segment.get("segment_pool_id", (0, 0)) not in ((0, 0), [0, 0]) for segment in segments):
         notes.append("Blocks of CUDA graphs' private pools are replayed as ordinary ones, which understates the peak")
-    if not converter.reserved_changes:
-        notes.append("The history has no segment entries, so PyTorch's row shows only what was reserved at the dump")
-    reserved = _reserved_over_time(converter.reserved_changes, reserved_at_end, len(older))
-    return History(device, older + converter.events, reserved, notes)
+    return History(older + converter.events, reserved, notes)
