@@ -140,7 +140,7 @@ void add_benchmarks(Strategy strategy) {
   add("split_and_merge/small", strategy, split_and_merge, kKiB);
   add("split_and_merge/large", strategy, split_and_merge, kMiB);
   add("threads", strategy, threads)->ThreadRange(1, 8)->UseRealTime();
-  for (const auto& file : std::filesystem::directory_iterator(traces_folder())) {
+  for (const auto& file : std::filesystem::recursive_directory_iterator(traces_folder())) {
     if (file.path().extension() != ".gz") continue;
     for (const bool last_step_only : {false, true}) {
       const std::string name = (last_step_only ? "last_step/" : "whole_trace/") + file.path().stem().stem().string();

@@ -24,7 +24,7 @@ class LongTraceFile {
   explicit LongTraceFile(std::size_t events)
       : path_(std::filesystem::temp_directory_path() /
               ("warmalloc-" + std::to_string(getpid()) + "-" + std::to_string(events) + ".csv")) {
-    const Trace model = read_trace(traces_folder() / "llama_1b_checkpointed.csv.gz");
+    const Trace model = read_trace(traces_folder() / "repeating/llama_1b_checkpointed.csv.gz");
     const auto before_last_step = std::find_if(model.events.rbegin() + 1, model.events.rend(),
                                                [](const TraceEvent& event) { return event.kind == Kind::step; });
     std::ofstream file(path_);
