@@ -187,6 +187,9 @@ class WARMALLOC_API SimulatedDevice : public Device {
   DeviceStatus free_pinned(void* host) noexcept override;
   DeviceStatus copy_to_host(void* host, Address address, std::size_t bytes) noexcept override;
   DeviceStatus copy_from_host(Address address, const void* host, std::size_t bytes) noexcept override;
+  DeviceStatus export_extent(Page extent, int& descriptor) noexcept override;
+  // Takes another simulated device's export too, of any process. That memory is not counted in Usage::bytes.
+  DeviceStatus import_extent(int descriptor, Page& extent) noexcept override;
 
  private:
   struct State;

@@ -11,7 +11,7 @@ target_sources(
 
 if(CUDAToolkit_FOUND)
   target_sources(warmalloc_objects PRIVATE cuda/capabilities.cc cuda/cuda_device.cc cuda/cuda_stream.cc cuda/driver.cc
-                                           cuda/memory.cc cuda/streams.cc)
+                                           cuda/memory.cc cuda/streams.cc cuda/transfers.cc)
   target_link_libraries(warmalloc_objects PRIVATE CUDA::cudart)
 else()
   target_sources(warmalloc_objects PRIVATE no_cuda.cc)

@@ -1,5 +1,6 @@
 // Takes the place of the CUDA device in a build without the toolkit.
 #include "device/cuda_stream.h"
+#include "device/peers.h"
 #include "warmalloc/device.h"
 #include "warmalloc/errors.h"
 
@@ -17,6 +18,10 @@ int cuda_device_count() { throw Error(ErrorCode::no_device, kBuiltWithoutCuda); 
 
 std::shared_ptr<void> internal::create_cuda_stream(int /*ordinal*/) {
   throw Error(ErrorCode::no_device, kBuiltWithoutCuda);
+}
+
+DeviceStatus internal::open_pages_and_pools(Device& /*device*/, int /*peer*/) noexcept {
+  return {DeviceStatus::Code::unsupported, kBuiltWithoutCuda};
 }
 
 }  // namespace warmalloc

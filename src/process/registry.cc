@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "absl/strings/str_format.h"
+#include "device/peers.h"
 #include "process/settings.h"
 #include "support/log.h"
 #include "warmalloc/process.h"
@@ -95,6 +96,21 @@ std::shared_ptr<Device> open_device(int device, const Options& options) {
       SimulatedDevice::Config{.capacity = options.simulated_memory, .ordinal = device});
 }
 
+// A library that enables peers by itself expects that to open all of its memory, but it opens only chunks.
+void open_to_peer(Allocator& owner, int peer) noexcept {
+  Device& device = owner.device();
+  try {
+    const DeviceStatus status = open_pages_and_pools(device, peer);
+    if (status.code == DeviceStatus::Code::unsupported) return;
+    if (!status.ok()) throw Error(ErrorCode::device_failure, status.message);
+    // Naming the device itself adds no peer, and grants the pages that are mapped already once more.
+    owner.enable_peer_access(device.info().ordinal);
+  } catch (const std::exception& error) {
+    Log(log_level).write(LogLevel::warning, "kernels on GPU %d may not reach the memory of GPU %d: %s", peer,
+                         device.info().ordinal, error.what());
+  }
+}
+
 void make(int device, std::shared_ptr<Device> opened, const Options& options, Flags flags) {
   auto made = std::make_unique<Allocator>(std::move(opened), options);
   if (warmup) made->set_warmup(*warmup);
@@ -108,6 +124,10 @@ void make(int device, std::shared_ptr<Device> opened, const Options& options, Fl
     first_core.store(core, std::memory_order_release);
     std::atexit(at_exit);
   }
+  for_each([&](Allocator& other) {
+    open_to_peer(other, device);
+    open_to_peer(*allocator, other.device().info().ordinal);
+  });
   allocators_in_order_made[allocators_made++].store(allocator, std::memory_order_release);
   allocator_by_device[static_cast<std::size_t>(device)].store(allocator, std::memory_order_release);
   core_by_device[static_cast<std::size_t>(device)].store(core, std::memory_order_release);

@@ -1,4 +1,7 @@
 // What device.h promises. The simulator and the CUDA device both take these tests.
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <thread>
 #include <vector>
 
@@ -82,6 +85,7 @@ TEST_P(DeviceContract, ACapturingStreamTakesNoFenceAndMemoryCanStillGrow) {
   Device::Page page{};
   std::thread([&] {
     from_other_thread = make().chunk(kMiB);
+    EXPECT_NE(make().inspect(nullptr).id, 0U);
     if (page_size == 0) return;
     base = make().addresses(page_size);
     page = make().granted_page(base);
@@ -121,6 +125,97 @@ TEST_P(DeviceContract, PagesOfEitherKindBackARunAndCanMove) {
   must(device().destroy_page(first));
   must(device().destroy_page(second));
   must(device().free_addresses(base, 4 * size));
+}
+
+TEST_P(DeviceContract, ExtentsOfAnySizeBackARunAndComeOffWhole) {
+  const std::size_t size = device().info().page_size;
+  if (size == 0) GTEST_SKIP() << "the driver has no virtual memory calls";
+  const Address base = make().addresses(8 * size);
+  const Device::Page large = make().granted(base, 5 * size, make().extent(5 * size));
+  const Device::Page page = make().granted_page(base + 5 * size);
+  EXPECT_TRUE(program->is_usable(base, 6 * size));
+  must(device().unmap_pages(base, 6 * size));
+  make().granted(base + 3 * size, 5 * size, large);
+  must(device().destroy_page(large));
+  EXPECT_TRUE(program->is_usable(base + 3 * size, 5 * size));
+  must(device().unmap_pages(base + 3 * size, 5 * size));
+  must(device().destroy_page(page));
+  must(device().free_addresses(base, 8 * size));
+
+  Device::Page refused{7};
+  const std::size_t too_much = device().info().total_memory / size * size * 2;
+  EXPECT_TRUE(is(device().create_extent(Device::PageLocation::device, too_much, refused), Code::out_of_memory));
+  EXPECT_EQ(refused, Device::Page{7});
+}
+
+TEST_P(DeviceContract, AStreamWaitsForTheRecordThatTheFenceHadAtTheCall) {
+  const Stream held = program->create_stream();
+  const Stream follower = program->create_stream();
+  program->hold(held);
+  const Device::Fence fence = make().fence_on(held);
+  must(device().stream_wait_fence(follower, fence));
+  must(device().record_fence(fence, program->create_stream(), 0));
+  must(device().wait_fence(fence, Device::kForever));
+  const Device::Fence of_follower = make().fence_on(follower);
+  EXPECT_TRUE(is(device().wait_fence(of_follower, milliseconds(3)), Code::not_ready));
+  program->let_go();
+  must(device().wait_fence(of_follower, Device::kForever));
+  for (const Device::Fence each : {fence, of_follower}) must(device().destroy_fence(each));
+}
+
+TEST_P(DeviceContract, MemoryCanBeSavedOnTheHostAndRestoredToItsAddress) {
+  const std::size_t size = 2 * device().info().page_size;
+  if (size == 0) GTEST_SKIP() << "the driver has no virtual memory calls";
+  const Address base = make().addresses(size);
+  void* const host = make().pinned(size);
+  const Device::Page before = make().granted(base, size, make().extent(size));
+  program->write(base + size - 1, 7);
+  must(device().synchronize());
+  must(device().copy_to_host(host, base, size));
+  must(device().unmap_pages(base, size));
+  must(device().destroy_page(before));
+
+  const Device::Page after = make().granted(base, size, make().extent(size));
+  must(device().copy_from_host(base, host, size));
+  must(device().free_pinned(host));
+  EXPECT_TRUE(program->holds(base + size - 1, 7));
+  must(device().unmap_pages(base, size));
+  must(device().destroy_page(after));
+  must(device().free_addresses(base, size));
+}
+
+TEST_P(DeviceContract, AnImportedExtentOutlastsTheExportedOneAndItsDescriptor) {
+  const std::size_t size = 2 * device().info().page_size;
+  if (size == 0) GTEST_SKIP() << "the driver has no virtual memory calls";
+  const Device::Page exported = make().extent(size);
+  int descriptor = -1;
+  const DeviceStatus status = device().export_extent(exported, descriptor);
+  if (status.code == Code::unsupported) GTEST_SKIP() << status.message;
+  must(status);
+  EXPECT_EQ(fcntl(descriptor, F_GETFD), FD_CLOEXEC);
+  Device::Page imported{};
+  must(device().import_extent(descriptor, imported));
+  EXPECT_EQ(close(descriptor), 0);
+
+  const Address base = make().addresses(2 * size);
+  make().granted(base, size, exported);
+  make().granted(base + size, size, imported);
+  program->write(base + 5, 7);
+  must(device().unmap_pages(base, size));
+  must(device().destroy_page(exported));
+  EXPECT_TRUE(program->holds(base + size + 5, 7));
+  must(device().unmap_pages(base + size, size));
+  must(device().destroy_page(imported));
+  must(device().free_addresses(base, 2 * size));
+}
+
+TEST_P(DeviceContract, ADescriptorThatIsNoExportIsRefused) {
+  const int descriptor = open("/dev/null", O_RDONLY | O_CLOEXEC);
+  Device::Page extent{7};
+  EXPECT_FALSE(device().import_extent(descriptor, extent).ok());
+  EXPECT_EQ(close(descriptor), 0);
+  EXPECT_FALSE(device().import_extent(-1, extent).ok());
+  EXPECT_EQ(extent, Device::Page{7});
 }
 
 TEST_P(DeviceContract, APoolKeepsItsMemoryUntilItIsTrimmed) {

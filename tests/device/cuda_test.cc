@@ -8,17 +8,11 @@
 
 #include "device/cuda/driver.h"
 #include "device/cuda_stream.h"
-#include "device/standin.h"
-#include "device/support.h"
+#include "device/cuda_support.h"
 #include "warmalloc/allocator.h"
 
 namespace warmalloc::device_test {
 namespace {
-
-constexpr std::size_t kPage = 2 * kMiB;
-
-void succeeds(cudaError_t error) { EXPECT_EQ(error, cudaSuccess) << cudaGetErrorString(error); }
-cudaStream_t as_cuda(Stream stream) { return static_cast<cudaStream_t>(stream); }
 
 class CudaProgram : public Program {
  public:
@@ -78,6 +72,16 @@ class CudaProgram : public Program {
            cudaMemcpy(&read, last, 1, cudaMemcpyDefault) == cudaSuccess && read == written;
   }
 
+  void write(Address address, char value) override {
+    succeeds(cudaMemcpy(pointer(address), &value, 1, cudaMemcpyDefault));
+    succeeds(cudaDeviceSynchronize());
+  }
+
+  bool holds(Address address, char value) override {
+    char read = 0;
+    return cudaMemcpy(&read, pointer(address), 1, cudaMemcpyDefault) == cudaSuccess && read == value;
+  }
+
  private:
   Standin standin_;
   std::shared_ptr<Device> device_ = open_cuda_device(0);
@@ -101,18 +105,6 @@ TEST(CudaDevice, AGpuThatDoesNotExistIsAClearError) {
     }
   }
 }
-
-class CudaOnGpu : public testing::Test {
- protected:
-  void SetUp() override {
-    if (const auto reason = missing_gpu()) GTEST_SKIP() << *reason;
-    device = open_cuda_device(0);
-  }
-
-  Maker make() { return {*device}; }
-
-  std::shared_ptr<Device> device;
-};
 
 TEST_F(CudaOnGpu, AFailureOfOursLeavesNoLastError) {
   Address address = 0;
@@ -149,25 +141,6 @@ TEST_F(CudaOnGpu, EachThreadsDefaultStreamHasAnIdOfItsOwn) {
   EXPECT_NE(make().inspect(cudaStreamPerThread).id, theirs);
 }
 
-class CudaOnStandin : public CudaOnGpu {
- protected:
-  void SetUp() override {
-    if (!standin.present()) GTEST_SKIP() << "this test needs tests/standin/run";
-    ASSERT_GE(cuda_device_count(), 2) << "set NULLGPU_DEVICES=2";
-    CudaOnGpu::SetUp();
-  }
-
-  void TearDown() override {
-    if (!standin.present()) return;
-    standin.fail(nullptr, 0, 0, 0);
-    standin.set_lag(0);
-    EXPECT_EQ(standin.take_fault(), 0);
-    succeeds(cudaGetLastError());
-  }
-
-  Standin standin;
-};
-
 TEST_F(CudaOnStandin, ReportsWhatTheGpuCanDo) {
   const DeviceInfo info = open_cuda_device(1)->info();
   EXPECT_EQ(info.ordinal, 1);
@@ -179,7 +152,7 @@ TEST_F(CudaOnStandin, ReportsWhatTheGpuCanDo) {
 
 TEST_F(CudaOnStandin, PagesThatTheDriverOffersButRefusesAreNotUsed) {
   const long bytes = standin.figure("current_bytes");
-  standin.fail("cuMemSetAccess", 1, 1, cudaErrorUnknown);
+  standin.fail("cuMemSetAccess", 1, 2, cudaErrorUnknown);
   EXPECT_EQ(open_cuda_device(0)->info().page_size, kPage) << "pages without RDMA are the second choice";
 
   standin.fail("cuMemCreate", 2, 1, cudaErrorInvalidValue);

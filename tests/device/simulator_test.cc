@@ -1,5 +1,6 @@
 // Every other test trusts the simulator to notice misuse, so each kind is committed here.
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include <map>
 #include <random>
@@ -37,6 +38,8 @@ class SimulatedProgram : public Program {
     return device_.violations().empty();
   }
   bool is_usable(Address address, std::size_t bytes) override { return device_.is_backed(pointer(address), bytes); }
+  void write(Address address, char) override { EXPECT_TRUE(is_usable(address, 1)); }
+  bool holds(Address address, char) override { return is_usable(address, 1); }
 
  private:
   SimulatedDevice device_;
@@ -295,6 +298,24 @@ TEST_F(Simulator, ACopyNeedsPinnedMemoryAndFinishedWork) {
   EXPECT_TRUE(is(device.copy_to_host(host, chunk, kMiB), Code::failed));
   EXPECT_THAT(device.violations(),
               ElementsAre(HasSubstr("copy_to_host: unfinished"), HasSubstr("no memory"), HasSubstr("not pinned")));
+}
+
+TEST_F(Simulator, SharedMemoryIsChargedOnceToItsCreator) {
+  const Device::Page extent = make.extent(2 * kPage);
+  int descriptor = -1;
+  must(device.export_extent(extent, descriptor));
+  SimulatedDevice second;
+  Device::Page here{};
+  Device::Page there{};
+  must(device.import_extent(descriptor, here));
+  must(second.import_extent(descriptor, there));
+  close(descriptor);
+  must(device.destroy_page(extent));
+  EXPECT_EQ(device.usage().bytes, 2 * kPage);
+  EXPECT_EQ(second.usage().bytes, 0U);
+  EXPECT_EQ(second.usage().pages, 2U);
+  must(device.destroy_page(here));
+  EXPECT_EQ(device.usage().bytes, 0U);
 }
 
 TEST_F(Simulator, ReleasesQueriesAndWaitsDuringCaptureAreViolations) {

@@ -29,10 +29,10 @@ struct Standin {
 
   bool present() const { return fail != nullptr; }
 
-  // The first number under `key` in the ledger; 0 for a function that was never called.
-  long figure(const std::string& key) const {
+  // The first number under `key` in the ledger, from the key `after` on; 0 for a function that was never called.
+  long figure(const std::string& key, const std::string& after = "") const {
     const std::string text = ledger();
-    const std::size_t at = text.find('"' + key + "\": ");
+    const std::size_t at = text.find('"' + key + "\": ", text.find('"' + after));
     return at == std::string::npos ? 0 : std::stol(text.substr(at + key.size() + 3));
   }
 };

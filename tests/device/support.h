@@ -130,6 +130,9 @@ class Program {
   // Returns whether the capture survived.
   virtual bool end_capture(Stream stream) = 0;
   virtual bool is_usable(Address address, std::size_t bytes) = 0;
+  // A device that keeps no data says only whether there is memory at the address.
+  virtual void write(Address address, char value) = 0;
+  virtual bool holds(Address address, char value) = 0;
 };
 
 struct Subject {

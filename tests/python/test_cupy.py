@@ -34,6 +34,30 @@ def test_arrays_come_from_their_devices_allocator(check):
     assert (result.stdout, result.stderr) == ("[0 1 2 3] 256\n", "")
 
 
+@pytest.mark.parametrize("strategy", ["planned", "auto_growth", "cuda_malloc_async"])
+def test_arrays_on_two_gpus_can_be_used_together(check, strategy):
+    """Once a library has enabled peers by itself, either GPU reaches both old and new arrays of the other."""
+    code = """
+        def on(device):
+            with cupy.cuda.Device(device):
+                return cupy.empty(64 * MiB, "uint8")
+        def reaches(device, array):
+            return process.nullgpu_can_access(device, ctypes.c_void_p(array.data.ptr), ctypes.c_size_t(array.nbytes))
+        arrays = [on(0), on(1), on(0), on(1)]
+        for device in (0, 1):
+            with cupy.cuda.Device(device):
+                cupy.cuda.runtime.deviceEnablePeerAccess(1 - device)  # Raises if it has been enabled already.
+        assert all(reaches(device, array) for device in (0, 1) for array in arrays)
+        assert not any(reaches(2, array) for array in arrays)
+        arrays[0][:4].set(numpy.arange(4, dtype="uint8"))
+        with cupy.cuda.Device(1):
+            arrays[1].data.copy_from_device(arrays[0].data, 4)
+            print(arrays[1][:4].get())
+    """
+    result = check(code, NULLGPU_DEVICES=3, FLAGS_warmalloc_strategy=strategy)
+    assert (result.stdout, result.stderr) == ("[0 1 2 3]\n", "")
+
+
 def test_a_stream_lives_as_long_as_its_blocks(check):
     code = """
         with cupy.cuda.Stream() as owner:

@@ -1,5 +1,7 @@
 #include "device/cuda/capabilities.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -22,6 +24,26 @@ constexpr auto kHostPagesSupported = static_cast<CUdevice_attribute>(145);
 constexpr auto kLocationHost = static_cast<CUmemLocationType>(2);
 constexpr auto kLocationHostNuma = static_cast<CUmemLocationType>(3);
 
+// Some drivers offer pages that they then refuse, so one is tried. A card that is full now may have room later.
+CUresult try_page(const Driver& driver, const CUmemAllocationProp& page, std::size_t bytes, int reader) {
+  const auto unless_full = [](CUresult result) { return result == CUDA_ERROR_OUT_OF_MEMORY ? CUDA_SUCCESS : result; };
+  CUdeviceptr address = 0;
+  if (const CUresult result = driver.reserve_addresses(&address, bytes, bytes, 0, 0)) return unless_full(result);
+  const absl::Cleanup free_addresses = [&] { driver.free_addresses(address, bytes); };
+  CUmemGenericAllocationHandle handle = 0;
+  if (const CUresult result = driver.create(&handle, bytes, &page, 0)) return unless_full(result);
+  const absl::Cleanup release = [&] { driver.release(handle); };
+  if (page.requestedHandleTypes == kFileDescriptor) {
+    int descriptor = -1;
+    if (const CUresult result = driver.export_handle(&descriptor, handle, kFileDescriptor, 0)) return result;
+    close(descriptor);
+  }
+  if (const CUresult result = driver.map(address, bytes, 0, handle, 0)) return unless_full(result);
+  const absl::Cleanup unmap = [&] { driver.unmap(address, bytes); };
+  const CUmemAccessDesc access = page_access(reader);
+  return unless_full(driver.set_access(address, bytes, &access, 1));
+}
+
 class Probe {
  public:
   Probe(const Driver& driver, CUdevice device, int ordinal) : driver_(driver), device_(device), ordinal_(ordinal) {}
@@ -35,31 +57,21 @@ class Probe {
 
   bool supports(CUdevice_attribute which) const { return attribute(which).value_or(0) != 0; }
 
-  // 0 if there are no such pages. Some drivers offer pages that they then refuse, so one is tried.
+  bool offers_export() const {
+    return driver_.export_handle != nullptr && driver_.import_handle != nullptr &&
+           supports(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+  }
+
+  // 0 if there are no such pages.
   std::size_t page_size(const CUmemAllocationProp& page) const {
     std::size_t bytes = 0;
     if (driver_.get_granularity(&bytes, &page, CU_MEM_ALLOC_GRANULARITY_MINIMUM) != CUDA_SUCCESS) return 0;
     if (!std::has_single_bit(bytes)) return 0;
     bytes = std::max(bytes, kMinPageSize);
-    const CUresult result = try_page(page, bytes);
-    // A card that is full now may have room later.
-    return result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY ? bytes : 0;
+    return try_page(driver_, page, bytes, ordinal_) == CUDA_SUCCESS ? bytes : 0;
   }
 
  private:
-  CUresult try_page(const CUmemAllocationProp& page, std::size_t bytes) const {
-    CUdeviceptr address = 0;
-    if (const CUresult result = driver_.reserve_addresses(&address, bytes, bytes, 0, 0)) return result;
-    const absl::Cleanup free_addresses = [&] { driver_.free_addresses(address, bytes); };
-    CUmemGenericAllocationHandle handle = 0;
-    if (const CUresult result = driver_.create(&handle, bytes, &page, 0)) return result;
-    const absl::Cleanup release = [&] { driver_.release(handle); };
-    if (const CUresult result = driver_.map(address, bytes, 0, handle, 0)) return result;
-    const absl::Cleanup unmap = [&] { driver_.unmap(address, bytes); };
-    const CUmemAccessDesc access = page_access(ordinal_);
-    return driver_.set_access(address, bytes, &access, 1);
-  }
-
   const Driver& driver_;
   CUdevice device_;
   int ordinal_;
@@ -84,16 +96,18 @@ std::optional<CUmemAllocationProp> find_host_page(const Probe& probe) {
 void find_pages(const Probe& probe, Capabilities& capabilities) {
   if (!probe.supports(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)) return;
   DeviceInfo& info = capabilities.info;
-  capabilities.device_page = page_in(CU_MEM_LOCATION_TYPE_DEVICE, info.ordinal);
-  // Without this, a network card could not register our blocks as it can those of cudaMalloc.
-  if (probe.supports(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)) {
-    capabilities.device_page.allocFlags.gpuDirectRDMACapable = 1;
-    info.page_size = probe.page_size(capabilities.device_page);
-  }
-  // Under WSL2, drivers before R615 offer such pages and then refuse access to them.
-  if (info.page_size == 0) {
-    capabilities.device_page.allocFlags.gpuDirectRDMACapable = 0;
-    info.page_size = probe.page_size(capabilities.device_page);
+  // Without RDMA, a network card could not register our blocks as it can those of cudaMalloc. Under WSL2, drivers
+  // before R615 offer such pages and then refuse access to them.
+  const bool offers_rdma = probe.supports(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+  for (const bool rdma : {true, false}) {
+    for (const bool exportable : {true, false}) {
+      if (info.page_size != 0 || (rdma && !offers_rdma) || (exportable && !probe.offers_export())) continue;
+      CUmemAllocationProp page = page_in(CU_MEM_LOCATION_TYPE_DEVICE, info.ordinal);
+      page.allocFlags.gpuDirectRDMACapable = rdma ? 1 : 0;
+      if (exportable) page.requestedHandleTypes = kFileDescriptor;
+      info.page_size = probe.page_size(page);
+      if (info.page_size != 0) capabilities.device_page = page;
+    }
   }
   if (info.page_size == 0) return;
 
@@ -121,6 +135,10 @@ DeviceStatus find_capabilities(const Driver& driver, int ordinal, Capabilities& 
   if (probe.supports(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)) info.pool_granularity = kPoolGranularity;
   find_pages(probe, capabilities);
   return {};
+}
+
+DeviceStatus try_peer(const Driver& driver, const Capabilities& capabilities, int peer) {
+  return to_status(try_page(driver, capabilities.device_page, capabilities.info.page_size, peer));
 }
 
 }  // namespace warmalloc::internal::cuda

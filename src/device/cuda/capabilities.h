@@ -14,4 +14,7 @@ struct Capabilities {
 // A feature that cannot be asked about counts as missing.
 DeviceStatus find_capabilities(const Driver& driver, int ordinal, Capabilities& capabilities);
 
+// Whether the driver opens a page to the peer. A full card passes.
+DeviceStatus try_peer(const Driver& driver, const Capabilities& capabilities, int peer);
+
 }  // namespace warmalloc::internal::cuda

@@ -1,6 +1,7 @@
 #include "device/cuda/cuda_device.h"
 
 #include "absl/strings/str_format.h"
+#include "device/peers.h"
 #include "warmalloc/errors.h"
 
 namespace warmalloc {
@@ -11,6 +12,11 @@ internal::cuda::CudaDevice::CudaDevice(int ordinal) : driver_(Driver::load()) {
   if (!status.ok()) {
     throw Error(ErrorCode::no_device, absl::StrFormat("cannot open GPU %d: %s", ordinal, status.message));
   }
+}
+
+DeviceStatus internal::open_pages_and_pools(Device& device, int peer) noexcept {
+  auto* const gpu = dynamic_cast<cuda::CudaDevice*>(&device);
+  return gpu != nullptr ? gpu->open_pages_and_pools(peer) : DeviceStatus{DeviceStatus::Code::unsupported, "not a GPU"};
 }
 
 std::shared_ptr<Device> open_cuda_device(int ordinal) {

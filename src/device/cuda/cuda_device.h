@@ -34,6 +34,7 @@ class CudaDevice : public Device {
   DeviceStatus enable_peer(int peer) noexcept override;
   DeviceStatus create_extent(PageLocation location, std::size_t bytes, Page& extent) noexcept override;
   DeviceStatus map_extent(Address address, std::size_t bytes, Page extent) noexcept override;
+  DeviceStatus open_pages_and_pools(int peer) noexcept;
 
   // streams.cc
   DeviceStatus inspect_stream(Stream stream, StreamInfo& info) noexcept override;
@@ -47,17 +48,27 @@ class CudaDevice : public Device {
   DeviceStatus pool_allocate(Pool pool, std::size_t bytes, Stream stream, Address& address) noexcept override;
   DeviceStatus pool_free(Address address, Stream stream, std::uint64_t stream_id) noexcept override;
 
+  // transfers.cc
+  DeviceStatus allocate_pinned(std::size_t bytes, void*& host) noexcept override;
+  DeviceStatus free_pinned(void* host) noexcept override;
+  DeviceStatus copy_to_host(void* host, Address address, std::size_t bytes) noexcept override;
+  DeviceStatus copy_from_host(Address address, const void* host, std::size_t bytes) noexcept override;
+  DeviceStatus export_extent(Page extent, int& descriptor) noexcept override;
+  DeviceStatus import_extent(int descriptor, Page& extent) noexcept override;
+
  private:
   static constexpr std::size_t kUsualGpus = 8;
 
+  DeviceStatus check_path_from(int peer) const;
   DeviceStatus open_chunks_to(int peer) const;
 
   const Driver driver_;
   Context context_;
   Capabilities capabilities_;
 
-  std::mutex mutex_;  // Guards the two below.
-  absl::InlinedVector<int, kUsualGpus> peers_;
+  std::mutex mutex_;                            // Guards what follows.
+  absl::InlinedVector<int, kUsualGpus> peers_;  // Those that reach pages and pools.
+  absl::InlinedVector<int, kUsualGpus> chunk_peers_;
   absl::InlinedVector<cudaMemPool_t, 1> pools_;
 };
 

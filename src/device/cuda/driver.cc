@@ -6,24 +6,28 @@
 namespace warmalloc::internal::cuda {
 namespace {
 
-void* find_entry_point(const char* name) {
-  void* function = nullptr;
+// Leaves `function` null if the driver lacks it.
+template <class Function>
+DeviceStatus look_up(const char* name, Function*& function) {
+  void* found = nullptr;
 #if CUDART_VERSION >= 13000
   constexpr unsigned kSignaturesOfCuda12 = 12000;
   const DeviceStatus status =
-      to_status(cudaGetDriverEntryPointByVersion(name, &function, kSignaturesOfCuda12, cudaEnableDefault, nullptr));
+      to_status(cudaGetDriverEntryPointByVersion(name, &found, kSignaturesOfCuda12, cudaEnableDefault, nullptr));
 #else
   // The versioned call came in 12.5, and the program may bring an older runtime than the one we were built with.
-  const DeviceStatus status = to_status(cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, nullptr));
+  const DeviceStatus status = to_status(cudaGetDriverEntryPoint(name, &found, cudaEnableDefault, nullptr));
 #endif
-  if (status.ok() && function != nullptr) return function;
-  throw Error(ErrorCode::no_device,
-              absl::StrCat("cannot find ", name, " in the CUDA driver", status.ok() ? "" : ": ", status.message));
+  if (status.ok()) function = reinterpret_cast<Function*>(found);
+  return status;
 }
 
 template <class Function>
 void find(const char* name, Function*& function) {
-  function = reinterpret_cast<Function*>(find_entry_point(name));
+  const DeviceStatus status = look_up(name, function);
+  if (function != nullptr) return;
+  throw Error(ErrorCode::no_device,
+              absl::StrCat("cannot find ", name, " in the CUDA driver", status.ok() ? "" : ": ", status.message));
 }
 
 }  // namespace
@@ -47,6 +51,8 @@ Driver Driver::load() {
   find("cuMemMap", driver.map);
   find("cuMemSetAccess", driver.set_access);
   find("cuMemUnmap", driver.unmap);
+  static_cast<void>(look_up("cuMemExportToShareableHandle", driver.export_handle));
+  static_cast<void>(look_up("cuMemImportFromShareableHandle", driver.import_handle));
   return driver;
 }
 

@@ -9,7 +9,7 @@
 namespace warmalloc::internal::cuda {
 
 struct Driver {
-  // Throws Error(no_device) if the driver lacks a function.
+  // Throws Error(no_device) if the driver lacks a function, but for the last two, which are then null.
   static Driver load();
 
   decltype(&cuDeviceGet) get_device = nullptr;
@@ -30,7 +30,11 @@ struct Driver {
   decltype(&cuMemMap) map = nullptr;
   decltype(&cuMemSetAccess) set_access = nullptr;
   decltype(&cuMemUnmap) unmap = nullptr;
+  decltype(&cuMemExportToShareableHandle) export_handle = nullptr;
+  decltype(&cuMemImportFromShareableHandle) import_handle = nullptr;
 };
+
+inline constexpr CUmemAllocationHandleType kFileDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 inline CUmemAccessDesc page_access(int ordinal) {
   CUmemAccessDesc access{};

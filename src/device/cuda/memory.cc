@@ -156,15 +156,21 @@ DeviceStatus CudaDevice::pool_reserved(Pool pool, std::size_t& bytes) noexcept {
   return status;
 }
 
-DeviceStatus CudaDevice::open_chunks_to(int peer) const {
-  const int ordinal = capabilities_.info.ordinal;
+DeviceStatus CudaDevice::check_path_from(int peer) const {
   int reachable = 0;
-  DeviceStatus status = context_.run([&] { return cudaDeviceCanAccessPeer(&reachable, peer, ordinal); });
+  const DeviceStatus status =
+      context_.run([&] { return cudaDeviceCanAccessPeer(&reachable, peer, capabilities_.info.ordinal); });
   if (!status.ok()) return status;
   if (reachable == 0) return {Code::unsupported, "the peer has no direct path to this GPU"};
+  if (capabilities_.info.page_size == 0) return {};
+  // A GPU takes only so many peers. One too many must fail now, and not every later grant.
+  return context_.run_relaxed([&] { return try_peer(driver_, capabilities_, peer); });
+}
 
+DeviceStatus CudaDevice::open_chunks_to(int peer) const {
+  const int ordinal = capabilities_.info.ordinal;
   Context peer_context;
-  status = peer_context.open(driver_, peer);
+  const DeviceStatus status = peer_context.open(driver_, peer);
   if (!status.ok()) return status;
   return peer_context.run_relaxed([&] {
     const cudaError_t error = cudaDeviceEnablePeerAccess(ordinal, 0);
@@ -175,9 +181,18 @@ DeviceStatus CudaDevice::open_chunks_to(int peer) const {
 
 // A failure midway leaves the peer with part of its access, which harms nothing; the call can be repeated.
 DeviceStatus CudaDevice::enable_peer(int peer) noexcept {
+  DeviceStatus status = open_pages_and_pools(peer);
+  const std::scoped_lock lock(mutex_);
+  if (!status.ok() || peer == capabilities_.info.ordinal || std::ranges::count(chunk_peers_, peer) != 0) return status;
+  status = open_chunks_to(peer);
+  if (status.ok()) chunk_peers_.push_back(peer);
+  return status;
+}
+
+DeviceStatus CudaDevice::open_pages_and_pools(int peer) noexcept {
   const std::scoped_lock lock(mutex_);
   if (peer == capabilities_.info.ordinal || std::find(peers_.begin(), peers_.end(), peer) != peers_.end()) return {};
-  DeviceStatus status = open_chunks_to(peer);
+  DeviceStatus status = check_path_from(peer);
   for (cudaMemPool_t pool : pools_) {
     if (status.ok()) status = context_.run_relaxed([&] { return open_pool_to(pool, peer); });
   }

@@ -20,7 +20,7 @@ DeviceStatus check_not_capturing(cudaStream_t stream) {
   return status.ok() && capture != cudaStreamCaptureStatusNone ? kCapturing : status;
 }
 
-// The driver may refuse this during capture.
+// Needs relaxed mode, or it breaks any thread's global capture. Never ask it of a stream that is being captured.
 DeviceStatus get_id(cudaStream_t stream, std::uint64_t& id) {
   unsigned long long value = 0;
   const DeviceStatus status = to_status(cudaStreamGetId(stream, &value));
@@ -64,7 +64,7 @@ DeviceStatus record_behind(cudaEvent_t fence, cudaStream_t theirs, const Context
 }  // namespace
 
 DeviceStatus CudaDevice::inspect_stream(Stream stream, StreamInfo& info) noexcept {
-  return context_.run([&] {
+  return context_.run_relaxed([&] {
     std::uint64_t id = 0;
     DeviceStatus status = check_not_capturing(static_cast<cudaStream_t>(stream));
     if (status.ok()) status = get_id(static_cast<cudaStream_t>(stream), id);
@@ -93,7 +93,8 @@ DeviceStatus CudaDevice::record_fence(Fence fence, Stream stream, std::uint64_t 
     if (!owner) return to_status(cudaEventRecord(event, target));
     return context_.run_relaxed([&] { return record_behind(event, target, *owner); });
   };
-  return context_.run([&] { return enqueue_after(stream, stream_id, record); });
+  const auto enqueue = [&] { return enqueue_after(stream, stream_id, record); };
+  return stream == cudaStreamPerThread ? context_.run_relaxed(enqueue) : context_.run(enqueue);
 }
 
 // Through the driver, because the runtime's "not ready" could replace a last error that the program has yet to read.

@@ -266,4 +266,12 @@ DeviceStatus SimulatedDevice::copy_from_host(Address address, const void* host, 
   return state_->serve(Call::copy_from_host, [&] { return state_->copy(host, {address, bytes}); });
 }
 
+DeviceStatus SimulatedDevice::export_extent(Page extent, int& descriptor) noexcept {
+  return state_->serve(Call::export_extent, [&] { return state_->pages.export_extent(extent, descriptor); });
+}
+
+DeviceStatus SimulatedDevice::import_extent(int descriptor, Page& extent) noexcept {
+  return state_->serve(Call::import_extent, [&] { return state_->pages.import_extent(descriptor, extent); });
+}
+
 }  // namespace warmalloc

@@ -1,7 +1,10 @@
 #include "device/simulator/memory.h"
 
 #include <algorithm>
+#include <random>
 #include <utility>
+
+#include "device/simulator/ticket.h"
 
 namespace warmalloc::internal::simulator {
 namespace {
@@ -61,9 +64,42 @@ DeviceStatus Pages::create(Device::PageLocation location, std::size_t bytes, Dev
   if (bytes == 0 || bytes % page_size_ != 0) return machine_.violations.refuse("the size is not whole pages", bytes);
   if (bytes > capacity(location).available()) return kOutOfMemory;
   capacity(location).take(bytes);
-  page_count_ += bytes / page_size_;
-  page = Device::Page{++last_page_};
-  pages_.emplace(page, Physical{location, bytes});
+  const std::uint64_t memory = last_page_ + 1;
+  memories_.emplace(memory, Memory{location});
+  page = new_handle({memory, bytes});
+  return {};
+}
+
+Device::Page Pages::new_handle(const Physical& physical) {
+  const Device::Page page{++last_page_};
+  pages_.emplace(page, physical);
+  page_count_ += physical.bytes / page_size_;
+  return page;
+}
+
+DeviceStatus Pages::export_extent(Device::Page extent, int& descriptor) {
+  const auto entry = pages_.find(extent);
+  if (entry == pages_.end() || entry->second.destroyed) {
+    return machine_.violations.refuse("no such page", static_cast<Address>(extent));
+  }
+  const auto memory = memories_.find(entry->second.memory);
+  if (memory != memories_.end() && memory->second.location == Device::PageLocation::host) {
+    return {DeviceStatus::Code::failed, "host pages cannot be shared"};
+  }
+  std::random_device entropy;
+  if (issuer_ == 0) issuer_ = std::uniform_int_distribution<std::uint64_t>(1)(entropy);
+  const int written = Ticket{.issuer = issuer_, .memory = entry->second.memory, .bytes = entry->second.bytes}.write();
+  if (written < 0) return {DeviceStatus::Code::failed, "cannot open a file descriptor"};
+  descriptor = written;
+  return {};
+}
+
+DeviceStatus Pages::import_extent(int descriptor, Device::Page& extent) {
+  const std::optional<Ticket> ticket = Ticket::read(descriptor);
+  if (!ticket) return {DeviceStatus::Code::failed, "the descriptor is not an exported extent"};
+  const auto memory = ticket->issuer == issuer_ ? memories_.find(ticket->memory) : memories_.end();
+  if (memory != memories_.end()) ++memory->second.handles;
+  extent = new_handle({memory != memories_.end() ? memory->first : 0, ticket->bytes});
   return {};
 }
 
@@ -79,7 +115,10 @@ DeviceStatus Pages::destroy(Device::Page page) {
 
 void Pages::release_if_unused(Device::Page page, const Physical& physical) {
   if (physical.mapped || !physical.destroyed) return;
-  capacity(physical.location).give_back(physical.bytes);
+  if (const auto memory = memories_.find(physical.memory); memory != memories_.end() && --memory->second.handles == 0) {
+    capacity(memory->second.location).give_back(physical.bytes);
+    memories_.erase(memory);
+  }
   page_count_ -= physical.bytes / page_size_;
   pages_.erase(page);
 }

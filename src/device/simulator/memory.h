@@ -49,6 +49,8 @@ class Pages {
   DeviceStatus map(Range range, Device::Page page);
   DeviceStatus grant(Range range, std::size_t readers);
   DeviceStatus unmap(Range range);
+  DeviceStatus export_extent(Device::Page extent, int& descriptor);
+  DeviceStatus import_extent(int descriptor, Device::Page& extent);
   // What a failed unmap may do: unmaps the first half of the handles. Unmapping those again is no violation.
   void unmap_part(Range range);
 
@@ -61,8 +63,13 @@ class Pages {
   std::size_t mapped_handles() const { return mapped_handles_; }
 
  private:
-  struct Physical {
+  // What handles stand for. It is charged to the device that created it, for as long as that has a handle to it.
+  struct Memory {
     Device::PageLocation location;
+    std::size_t handles = 1;
+  };
+  struct Physical {
+    std::uint64_t memory;  // 0 for another device's.
     std::size_t bytes;
     bool mapped = false;
     bool destroyed = false;  // Its memory returns once it is unmapped too.
@@ -84,6 +91,7 @@ class Pages {
 
   // Empty, and a violation, unless the range is a run of whole mappings in one reservation.
   Run find_run(Range range);
+  Device::Page new_handle(const Physical& physical);
   bool any_mapped(Range range) const;
   void forget_torn(Range range);
   void unmap(Mappings::value_type& mapping);
@@ -92,11 +100,13 @@ class Pages {
 
   Machine& machine_;
   std::size_t page_size_;
+  std::uint64_t issuer_ = 0;  // Drawn at the first export.
   std::uint64_t last_page_ = 0;
   std::size_t page_count_ = 0;
   std::size_t mapped_count_ = 0;
   std::size_t mapped_handles_ = 0;
   Ranges reservations_;
+  absl::flat_hash_map<std::uint64_t, Memory> memories_;
   absl::flat_hash_map<Device::Page, Physical> pages_;
   Mappings mappings_;
 };

@@ -39,6 +39,7 @@ const ErrorDescription& describe(int error) {
       {100, "cudaErrorNoDevice", "no CUDA-capable device is detected"},
       {101, "cudaErrorInvalidDevice", "invalid device ordinal"},
       {201, "cudaErrorDeviceUninitialized", "invalid device context"},
+      {304, "cudaErrorOperatingSystem", "OS call failed or operation not supported on this OS"},
       {400, "cudaErrorInvalidResourceHandle", "invalid resource handle"},
       {401, "cudaErrorIllegalState", "the operation cannot be performed in the present state"},
       {500, "cudaErrorSymbolNotFound", "named symbol not found"},
@@ -50,6 +51,7 @@ const ErrorDescription& describe(int error) {
       {801, "cudaErrorNotSupported", "operation not supported"},
       {900, "cudaErrorStreamCaptureUnsupported", "operation not permitted when stream is capturing"},
       {901, "cudaErrorStreamCaptureInvalidated", "operation failed due to a previous error during capture"},
+      {905, "cudaErrorStreamCaptureIsolation", "dependency created on uncaptured work in another stream"},
       {906, "cudaErrorStreamCaptureImplicit", "the legacy stream would depend on a capturing blocking stream"},
       {907, "cudaErrorCapturedEvent", "operation not permitted on an event last recorded in a capturing stream"},
   };
@@ -117,6 +119,7 @@ int device_attribute(int attribute, int device) {
     case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
     case kHostNumaPagesSupported:
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: return 1;
     default: return 0;

@@ -62,6 +62,12 @@ CUresult Machine::begin_call(const char* name) {
   return failure_.error;
 }
 
+void Machine::count_work(const char* kind, std::size_t bytes) {
+  Tally& tally = work_[kind];
+  ++tally.handles;
+  tally.bytes += bytes;
+}
+
 void Machine::reset_peak() {
   for (Usage& usage : devices_) usage.peak = usage.current;
   total_.peak = total_.current;
@@ -72,10 +78,14 @@ std::string Machine::ledger() const {
   const auto quoted = [](const std::string& name) { return '"' + name + '"'; };
   const auto count = [&](const auto& entry) { return quoted(entry.first) + ": " + std::to_string(entry.second); };
   const auto object = [](const Usage& usage) { return "{" + to_json(usage) + "}"; };
-  return "{" + to_json(total_) + ", \"devices\": [" + joined(devices_, object) +
-         "], \"pinned_host\": " + object(host_) + ", \"events\": " + std::to_string(events_.size()) + ", \"calls\": {" +
-         joined(calls_, count) + "}, \"failures\": {" + joined(failures_, count) + "}, \"stubs_called\": [" +
-         joined(stubs_, quoted) + "]}";
+  const auto tally = [&](const auto& entry) {
+    return quoted(entry.first) + ": {\"handles\": " + std::to_string(entry.second.handles) +
+           ", \"bytes\": " + std::to_string(entry.second.bytes) + "}";
+  };
+  return "{" + to_json(total_) + ", \"work\": {" + joined(work_, tally) + "}, \"order\": {" + joined(order_, count) +
+         "}, \"devices\": [" + joined(devices_, object) + "], \"pinned_host\": " + object(host_) +
+         ", \"events\": " + std::to_string(events_.size()) + ", \"calls\": {" + joined(calls_, count) +
+         "}, \"failures\": {" + joined(failures_, count) + "}, \"stubs_called\": [" + joined(stubs_, quoted) + "]}";
 }
 
 }  // namespace nullgpu

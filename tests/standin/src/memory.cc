@@ -1,4 +1,6 @@
 // Plain device memory, peers and pinned host memory.
+#include <algorithm>
+
 #include "machine.h"
 #include "ranges.h"
 
@@ -9,28 +11,34 @@ bool Machine::charge(int device, std::size_t bytes) {
     host_.add(bytes);
     return true;
   }
+  Card* const card = Card::of(device);
+  const auto turn = card ? std::unique_lock(*card) : std::unique_lock<Card>();
   if (bytes > available(device)) return false;
+  if (card) card->add_private(bytes);
   devices_[device].add(bytes);
   total_.add(bytes);
   return true;
 }
 
-void Machine::refund(int device, std::size_t bytes) {
+void Machine::refund(int device, std::size_t bytes, bool on_card) {
   if (device == kHost) {
     host_.current -= bytes;
     return;
   }
+  if (Card* card = Card::of(device); card && on_card) card->add_private(-std::ptrdiff_t(bytes));
   devices_[device].current -= bytes;
   total_.current -= bytes;
 }
 
 std::size_t Machine::available(int device) const {
-  return device_capacity() - devices_[device].current - neighbours_[device];
+  const Card* const card = Card::of(device);
+  const std::size_t used = (card ? card->used() : devices_[device].current) + neighbours_[device];
+  return device_capacity() - std::min(used, device_capacity());
 }
 
 CUresult Machine::set_neighbour(int device, std::size_t bytes) {
   if (!is_device(device)) return CUDA_ERROR_INVALID_DEVICE;
-  if (bytes > device_capacity() - devices_[device].current) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (bytes > available(device) + neighbours_[device]) return CUDA_ERROR_OUT_OF_MEMORY;
   neighbours_[device] = bytes;
   return CUDA_SUCCESS;
 }
@@ -50,6 +58,7 @@ CUresult Machine::allocate(Address* address, std::size_t size) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
   allocations_[base] = {size, current_device, 0};
+  count_work("malloc", rounded);
   *address = base;
   return CUDA_SUCCESS;
 }
@@ -67,7 +76,10 @@ CUresult Machine::free(Address address) {
 
 void Machine::settle_accounts(Allocation& allocation) {
   allocation.freed = true;
-  if (!allocation.pool) return refund(allocation.device, round_up(allocation.size, kGranularity));
+  if (!allocation.pool) {
+    count_work("free", round_up(allocation.size, kGranularity));
+    return refund(allocation.device, round_up(allocation.size, kGranularity));
+  }
   Pool& pool = pools_[allocation.pool];
   pool.used.current -= allocation.size;
   if (pool.destroyed) shrink(pool, 0);
@@ -90,7 +102,7 @@ std::optional<Region> Machine::region_at(Address address) const {
     return Region{found->first, found->second.size, found->second.device};
   }
   if (const auto found = containing(mappings_, address); found != mappings_.end()) {
-    return Region{found->first, found->second.size, physicals_.at(found->second.physical).device};
+    return Region{found->first, found->second.size, physicals_.at(found->second.physical).storage->device()};
   }
   if (const auto found = containing(host_allocations_, address); found != host_allocations_.end()) {
     return Region{found->first, found->second.size, kHost};
@@ -123,6 +135,7 @@ CUresult Machine::allocate_host(void** pointer, std::size_t size) {
   if (size == 0) return CUDA_SUCCESS;
   void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, kAnonymous, -1, 0);
   if (memory == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
+  madvise(memory, size, MADV_NOHUGEPAGE);
   host_allocations_[Address(memory)] = {size, false};
   host_.add(size);
   *pointer = memory;
@@ -133,6 +146,7 @@ CUresult Machine::free_host(void* pointer) {
   if (!pointer) return CUDA_SUCCESS;
   const auto found = host_allocations_.find(Address(pointer));
   if (found == host_allocations_.end() || found->second.registered) return CUDA_ERROR_INVALID_VALUE;
+  note_release(found->first, found->second.size);
   munmap(pointer, found->second.size);
   host_.current -= found->second.size;
   host_allocations_.erase(found);

@@ -1,6 +1,4 @@
 // Virtual memory management.
-#include <fcntl.h>
-
 #include <algorithm>
 
 #include "machine.h"
@@ -29,24 +27,50 @@ CUresult Machine::free_addresses(Address address, std::size_t size) {
   return CUDA_SUCCESS;
 }
 
-CUresult Machine::create_physical(Handle* handle, std::size_t size, int device) {
+CUresult Machine::create_physical(Handle* handle, std::size_t size, int device, bool exportable) {
   if (!handle || size == 0 || size % kGranularity) return CUDA_ERROR_INVALID_VALUE;
   if (device != kHost && !is_device(device)) return CUDA_ERROR_INVALID_DEVICE;
   if (device != kHost && size > device_capacity()) return CUDA_ERROR_OUT_OF_MEMORY;
-  if (backing_file_ < 0) backing_file_ = memfd_create("nullgpu", MFD_CLOEXEC);
-  if (ftruncate(backing_file_, backing_size_ + size) != 0) return CUDA_ERROR_OPERATING_SYSTEM;
+  std::shared_ptr<Storage> storage = Storage::create(size, device);
+  if (!storage) return CUDA_ERROR_OPERATING_SYSTEM;
   if (!charge(device, size)) return CUDA_ERROR_OUT_OF_MEMORY;
   *handle = new_handle();
-  physicals_[*handle] = {size, device, backing_size_};
-  backing_size_ += size;
+  physicals_[*handle] = {std::move(storage), exportable};
+  count_work("create", size);
   return CUDA_SUCCESS;
 }
 
+CUresult Machine::export_physical(int* descriptor, Handle handle) {
+  const auto found = physicals_.find(handle);
+  if (!descriptor || found == physicals_.end() || found->second.references == 0 || !found->second.exportable) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  const int shared = Storage::share(found->second.storage);
+  if (shared < 0) return CUDA_ERROR_OPERATING_SYSTEM;
+  *descriptor = shared;
+  count_work("export", found->second.storage->size());
+  return CUDA_SUCCESS;
+}
+
+CUresult Machine::import_physical(Handle* handle, int descriptor) {
+  if (!handle) return CUDA_ERROR_INVALID_VALUE;
+  std::shared_ptr<Storage> storage = Storage::open(descriptor);
+  if (!storage) return CUDA_ERROR_OPERATING_SYSTEM;
+  count_work("import", storage->size());
+  *handle = new_handle();
+  physicals_[*handle] = {std::move(storage), true};
+  return CUDA_SUCCESS;
+}
+
+// The ledger counts memory for the process that created it, until that process has let go of it.
 void Machine::free_physical_if_unused(Handle handle) {
   const Physical& physical = physicals_.at(handle);
   if (physical.references || physical.mappings) return;
-  fallocate(backing_file_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, physical.file_offset, physical.size);
-  refund(physical.device, physical.size);
+  const Storage& storage = *physical.storage;
+  if (storage.is_own() && physical.storage.use_count() == 1) {
+    refund(storage.device(), storage.size(), !storage.is_shared());
+  }
+  count_work("release", storage.size());
   physicals_.erase(handle);
 }
 
@@ -70,14 +94,14 @@ CUresult Machine::map(Address address, std::size_t size, Handle handle) {
   const auto physical = physicals_.find(handle);
   const auto reservation = containing(reservations_, address);
   if (size == 0 || size % kGranularity || address % kGranularity || physical == physicals_.end() ||
-      physical->second.references == 0 || size > physical->second.size || reservation == reservations_.end() ||
-      !fits(*reservation, address, size) || overlaps(mappings_, address, size)) {
+      physical->second.references == 0 || reservation == reservations_.end() || !fits(*reservation, address, size) ||
+      overlaps(mappings_, address, size)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  const std::size_t offset = physical->second.file_offset;
-  if (mmap(to_pointer(address), size, PROT_NONE, MAP_SHARED | MAP_FIXED, backing_file_, offset) == MAP_FAILED) {
-    return CUDA_ERROR_OUT_OF_MEMORY;
-  }
+  const Storage& storage = *physical->second.storage;
+  if (size != storage.size()) return size < storage.size() ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_INVALID_VALUE;
+  if (!storage.map_at(address)) return CUDA_ERROR_OUT_OF_MEMORY;
+  count_work("map", size);
   ++physical->second.mappings;
   mappings_[address] = {size, handle, {}};
   return CUDA_SUCCESS;
@@ -98,8 +122,10 @@ CUresult Machine::unmap(Address address, std::size_t size) {
   if (mmap(to_pointer(address), size, PROT_NONE, kAnonymous | MAP_FIXED, -1, 0) == MAP_FAILED) {
     return CUDA_ERROR_OPERATING_SYSTEM;
   }
+  note_release(address, size);
   for (auto mapping = mappings_.find(address); mapping != mappings_.end() && mapping->first < address + size;) {
     const Handle handle = mapping->second.physical;
+    count_work("unmap", mapping->second.size);
     mapping = mappings_.erase(mapping);
     --physicals_.at(handle).mappings;
     free_physical_if_unused(handle);
@@ -113,6 +139,7 @@ CUresult Machine::set_access(Address address, std::size_t size, int device, bool
   if (accessible && mprotect(to_pointer(address), size, PROT_READ | PROT_WRITE) != 0) return CUDA_ERROR_OUT_OF_MEMORY;
   for (auto mapping = mappings_.find(address); mapping != mappings_.end() && mapping->first < address + size;
        ++mapping) {
+    count_work("set_access", mapping->second.size);
     auto& devices = mapping->second.accessible_from;
     if (accessible) {
       devices.insert(device);

@@ -1,4 +1,6 @@
 // Streams and events. Work runs at once or, when streams lag, as late as the rules of CUDA allow.
+#include <algorithm>
+
 #include "machine.h"
 
 namespace nullgpu {
@@ -15,6 +17,15 @@ bool take_turns(const Queue& one, const Queue& other) {
   return one.device == other.device && ((one.legacy && other.blocking) || (one.blocking && other.legacy));
 }
 
+void follow(Queue& queue, const Point& point, const Clock& before_point) {
+  if (is_reached(point)) return;
+  const auto advance = [&](Handle id, std::uint64_t position) {
+    queue.follows[id] = std::max(queue.follows[id], position);
+  };
+  for (const auto& [id, position] : before_point) advance(id, position);
+  advance(point.queue->id, point.position);
+}
+
 }  // namespace
 
 void run_until(const Point& point) {
@@ -24,6 +35,36 @@ void run_until(const Point& point) {
     ++point.queue->started;
     work();
   }
+}
+
+void Machine::block_until(const Point& point) {
+  if (!is_reached(point)) ++order_["host_waits"];
+  run_until(point);
+}
+
+// Call it once the work is queued. It finds a race whichever of the two would run first, and at any size.
+void Machine::note_access(const std::shared_ptr<Queue>& queue, Address address, std::size_t size, bool writes) {
+  const Access access{address, address + size, writes, end_of(queue)};
+  if (queue->capture || is_reached(access.done)) return;
+  const auto races = [&](const Access& other) {
+    if (other.end <= access.begin || access.end <= other.begin || !(writes || other.writes)) return false;
+    if (other.done.queue == queue || is_reached(other.done)) return false;
+    return queue->follows[other.done.queue->id] < other.done.position;
+  };
+  if (std::any_of(accesses_.begin(), accesses_.end(), races)) ++order_["unordered_reuses"];
+  const auto is_outdated = [&](const Access& other) {
+    const bool covered = access.begin <= other.begin && other.end <= access.end;
+    return is_reached(other.done) || (covered && (writes || (!other.writes && other.done.queue == queue)));
+  };
+  accesses_.erase(std::remove_if(accesses_.begin(), accesses_.end(), is_outdated), accesses_.end());
+  accesses_.push_back(access);
+}
+
+void Machine::note_release(Address address, std::size_t size) {
+  const auto is_under_way = [&](const Access& access) {
+    return access.begin < address + size && address < access.end && !is_reached(access.done);
+  };
+  if (std::any_of(accesses_.begin(), accesses_.end(), is_under_way)) ++order_["early_unmaps"];
 }
 
 std::shared_ptr<Queue> Machine::new_queue(bool blocking) {
@@ -82,6 +123,7 @@ CUresult Machine::stream_id(CUstream stream, unsigned long long* id) {
   if (!queue) return kDeadHandle;
   if (!id) return CUDA_ERROR_INVALID_VALUE;
   if (queue->capture) return invalidate(queue->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  if (CUresult error = forbid_during_capture()) return error;
   *id = queue->id;
   return CUDA_SUCCESS;
 }
@@ -93,7 +135,10 @@ void Machine::enqueue(const std::shared_ptr<Queue>& queue, Work work) {
       other = lagging_queues_.erase(other);
       continue;
     }
-    if (take_turns(*queue, **other)) queue->waiting.push_back([point = end_of(*other)] { run_until(point); });
+    if (take_turns(*queue, **other)) {
+      follow(*queue, end_of(*other), (*other)->follows);
+      queue->waiting.push_back([point = end_of(*other)] { run_until(point); });
+    }
     ++other;
   }
   queue->waiting.push_back(std::move(work));
@@ -117,9 +162,13 @@ bool Machine::runs_at_once(CUstream stream) {
 }
 
 void Machine::finish_device(int device) {
+  bool waited = false;
   for (const std::shared_ptr<Queue>& queue : lagging_queues_) {
-    if (queue->device == device) run_until(end_of(queue));
+    if (queue->device != device) continue;
+    waited = waited || !queue->waiting.empty();
+    run_until(end_of(queue));
   }
+  if (waited) ++order_["host_waits"];
 }
 
 void Machine::set_lag(int milliseconds) {
@@ -136,7 +185,7 @@ CUresult Machine::synchronize_stream(CUstream stream) {
   if (CUresult error = open_queue(stream, queue)) return error;
   if (queue->capture) return invalidate(queue->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   if (queue->legacy) enqueue(queue, [] {});
-  run_until(end_of(queue));
+  block_until(end_of(queue));
   release_above_thresholds();
   return fault_;
 }
@@ -167,11 +216,12 @@ CUresult Machine::record_event(CUevent handle, CUstream stream) {
   if (event.capture) return CUDA_SUCCESS;
   enqueue(queue, [] {});
   event.point = end_of(queue);
+  event.follows = queue->follows;
   event.due = std::chrono::steady_clock::now() + lag_;
   return CUDA_SUCCESS;
 }
 
-CUresult Machine::wait_event(CUstream stream, CUevent handle) {
+CUresult Machine::wait_event(CUstream stream, CUevent handle, unsigned flags) {
   std::shared_ptr<Queue> queue;
   if (CUresult error = open_queue(stream, queue)) return error;
   const auto found = events_.find(handle);
@@ -181,7 +231,11 @@ CUresult Machine::wait_event(CUstream stream, CUevent handle) {
     queue->capture = capture->first;
     capture->second.queues.push_back(queue);
   } else if (!queue->capture) {
+    if (!is_reached(event.point)) ++order_["stream_waits"];
+    follow(*queue, event.point, event.follows);
     enqueue(queue, [point = event.point] { run_until(point); });
+  } else if (!event.capture && !is_reached(event.point) && !(flags & CU_EVENT_WAIT_EXTERNAL)) {
+    return invalidate(queue->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
   }
   return CUDA_SUCCESS;
 }
@@ -193,7 +247,8 @@ CUresult Machine::query_event(CUevent handle, bool wait) {
   const Event& event = found->second;
   if (captures_.count(event.capture)) return invalidate(event.capture, CUDA_ERROR_CAPTURED_EVENT);
   if (CUresult error = forbid_during_capture()) return error;
-  if (wait || std::chrono::steady_clock::now() >= event.due) run_until(event.point);
+  if (wait) block_until(event.point);
+  if (std::chrono::steady_clock::now() >= event.due) run_until(event.point);
   return is_reached(event.point) ? fault_ : CUDA_ERROR_NOT_READY;
 }
 

@@ -1,0 +1,70 @@
+// The CUDA device's calls that take memory out of the GPU or the process: copies to the host, and export.
+#include <fcntl.h>
+
+#include <bit>
+
+#include "device/cuda/cuda_device.h"
+
+namespace warmalloc::internal::cuda {
+namespace {
+
+constexpr DeviceStatus kNoExport{DeviceStatus::Code::unsupported,
+                                 "the driver cannot share this GPU's pages as file descriptors"};
+
+// On a stream of its own, since the legacy stream would wait for others and break their captures.
+DeviceStatus copy(void* to, const void* from, std::size_t bytes) {
+  cudaStream_t stream = nullptr;
+  DeviceStatus status = to_status(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  if (!status.ok()) return status;
+  status = to_status(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
+  if (status.ok()) status = to_status(cudaStreamSynchronize(stream));
+  if (status.code != DeviceStatus::Code::shut_down) static_cast<void>(to_status(cudaStreamDestroy(stream)));
+  return status;
+}
+
+}  // namespace
+
+DeviceStatus CudaDevice::allocate_pinned(std::size_t bytes, void*& host) noexcept {
+  void* pointer = nullptr;
+  const DeviceStatus status =
+      context_.run_relaxed([&] { return cudaHostAlloc(&pointer, bytes, cudaHostAllocDefault); });
+  if (status.ok()) host = pointer;
+  return status;
+}
+
+DeviceStatus CudaDevice::free_pinned(void* host) noexcept {
+  return context_.run_relaxed([&] { return cudaFreeHost(host); });
+}
+
+DeviceStatus CudaDevice::copy_to_host(void* host, Address address, std::size_t bytes) noexcept {
+  return context_.run_relaxed([&] { return copy(host, std::bit_cast<void*>(address), bytes); });
+}
+
+DeviceStatus CudaDevice::copy_from_host(Address address, const void* host, std::size_t bytes) noexcept {
+  return context_.run_relaxed([&] { return copy(std::bit_cast<void*>(address), host, bytes); });
+}
+
+DeviceStatus CudaDevice::export_extent(Page extent, int& descriptor) noexcept {
+  if (capabilities_.device_page.requestedHandleTypes != kFileDescriptor) return kNoExport;
+  const auto handle = static_cast<CUmemGenericAllocationHandle>(extent);
+  int exported = -1;
+  const DeviceStatus status =
+      context_.run_relaxed([&] { return driver_.export_handle(&exported, handle, kFileDescriptor, 0); });
+  if (!status.ok()) return status;
+  // A program that this one starts must not keep the memory alive, or be able to read it.
+  fcntl(exported, F_SETFD, FD_CLOEXEC);
+  descriptor = exported;
+  return status;
+}
+
+DeviceStatus CudaDevice::import_extent(int descriptor, Page& extent) noexcept {
+  if (capabilities_.device_page.requestedHandleTypes != kFileDescriptor) return kNoExport;
+  auto* const shared = std::bit_cast<void*>(static_cast<std::intptr_t>(descriptor));
+  CUmemGenericAllocationHandle handle = 0;
+  const DeviceStatus status =
+      context_.run_relaxed([&] { return driver_.import_handle(&handle, shared, kFileDescriptor); });
+  if (status.ok()) extent = Page{handle};
+  return status;
+}
+
+}  // namespace warmalloc::internal::cuda
