@@ -25,6 +25,9 @@ _QUIET = "quiet"
 # "PID-TOKEN" of the program, which is the process that `warmalloc run` became. It also names the program's socket.
 _PROGRAM = "WARMALLOC_RUN_ID"
 _STARTUP = str(Path(__file__).absolute().parent / "_startup")
+# What a process beneath the program tells it.
+_INSTALLED = b"+"
+_REFUSED = b"-"
 
 
 @dataclass
@@ -32,7 +35,7 @@ class _Process:
     attached: bool = False
     quiet: bool = False
     is_program: bool = False
-    news: socket.socket | None = None  # The program's. A datagram says that a process beneath it has warmalloc.
+    news: socket.socket | None = None  # The program's, for datagrams from the processes beneath it.
     failure: str = ""  # Why install() failed.
     finished: bool = False
 
@@ -42,7 +45,7 @@ _process = _Process()
 
 def export(quiet: bool) -> None:
     """Makes this process the program, and sets the variables that reach every Python beneath it."""
-    _tell_program()  # There is one already if `warmalloc run` is nested.
+    _tell_program(_INSTALLED)  # There is one already if `warmalloc run` is nested.
     _process.is_program = False  # Until attach_if_enabled() sees the new name.
     os.environ[_ENABLE] = _QUIET if quiet else "1"
     os.environ[_PROGRAM] = f"{os.getpid()}-{os.urandom(8).hex()}"
@@ -75,11 +78,12 @@ def _install() -> None:
         _process.failure = str(error).removeprefix("warmalloc: ")
         if not _process.is_program:
             _say([f"{sys.executable} keeps PyTorch's own allocator: {_process.failure}"])
+            _tell_program(_REFUSED)
             return
         _say([_process.failure])
         # Not an exception that the program could take for a missing torch, and carry on without warmalloc.
         raise SystemExit(1) from error
-    _tell_program()
+    _tell_program(_INSTALLED)
 
 
 def _address() -> str:
@@ -94,22 +98,26 @@ def _become_program() -> None:
         _process.news.bind(_address())
 
 
-def _tell_program() -> None:
+def _tell_program(news: bytes) -> None:
     if _PROGRAM in os.environ and not _process.is_program:
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
-            sender.sendto(b"!", socket.MSG_DONTWAIT, _address())
+            sender.sendto(news, socket.MSG_DONTWAIT, _address())
 
 
-def _has_news() -> bool:
-    if _process.news is None:
-        return False
-    with _process.news as news, contextlib.suppress(OSError):
-        return bool(news.recv(1))
-    return False
+def _read_news() -> set[bytes]:
+    heard: set[bytes] = set()
+    if _process.news is not None:
+        with _process.news as news, contextlib.suppress(OSError):  # As when there is no more.
+            while _INSTALLED not in heard:
+                heard.add(news.recv(1))
+    return heard
 
 
 def _after_fork() -> None:
     _process.is_program = False
+    if _process.news is not None:  # Or the child would take the news away from the program.
+        _process.news.close()
+        _process.news = None
     # A child that inherits an allocator cannot use it, and would only repeat its parent's figures.
     _process.finished = bool(_active_devices())
 
@@ -137,17 +145,19 @@ def _finish() -> None:
     if _process.finished:  # In some children, both the finaliser and the exit handler run.
         return
     _process.finished = True
-    has_news = _has_news()
+    news = _read_news()
     if devices := _active_devices():
         warmalloc.flush_traces()
-        _tell_program()
+        _tell_program(_INSTALLED)
         lines = _summary.summarise({device: warmalloc.stats(device) for device in devices})
     elif not _process.is_program:
         return
     elif _process.failure:
         lines = _summary.not_used(f"it could not be installed: {_process.failure.splitlines()[0]}")
-    elif has_news:
+    elif _INSTALLED in news:
         lines = ["installed in the processes that the program started; each that used a device has its own summary"]
+    elif _REFUSED in news:
+        lines = _summary.not_used("it could not be installed in the processes that the program started; each said why")
     else:
         cause = "made no CUDA allocation" if "torch" in sys.modules else "did not import torch"
         lines = _summary.not_used(f"the program {cause}")
@@ -161,5 +171,5 @@ def _say(lines: list[str]) -> None:
         if variable in os.environ:
             prefix += f"[{word} {os.environ[variable]}]"
             break
-    if sys.stderr is not None:
+    with contextlib.suppress(AttributeError, OSError, ValueError):  # The program may have no stderr, or closed it.
         sys.stderr.write("".join(f"{prefix}: {line}\n" for line in lines))  # One write, or ranks would interleave.

@@ -166,6 +166,36 @@ def test_a_child_that_is_refused_says_so_and_goes_on(mocked):
     assert result.stderr == f"warmalloc[local rank 1]: {sys.executable} keeps PyTorch's own allocator: too old\n"
 
 
+def test_a_launcher_whose_children_were_refused_gives_that_as_the_cause(mocked):
+    write(mocked, "launch.py", "import subprocess, sys; subprocess.run([sys.executable, 'count.py'])")
+    errors = mocked.warmalloc("run", "launch.py", REFUSAL="too old").stderr
+    assert "keeps PyTorch's own allocator: too old" in errors
+    assert "not used: it could not be installed in the processes that the program started" in errors
+
+
+def test_a_launcher_that_also_forks_knows_that_its_children_had_it(mocked):
+    code = """
+        import os, subprocess, sys
+        subprocess.run([sys.executable, "count.py"])
+        if os.fork():
+            os.wait()
+    """
+    write(mocked, "launch.py", code)
+    assert "installed in the processes that the program started" in mocked.warmalloc("run", "launch.py").stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "installs"), [("-u WARMALLOC_ENABLE -u WARMALLOC_RUN_ID", 1), ("WARMALLOC_ENABLE=0", 0)]
+)
+def test_pythonpath_alone_carries_it_unless_the_child_opts_out(mocked, change, installs):
+    assert mocked.warmalloc("run", "env", *change.split(), sys.executable, "count.py").stdout == f"{installs}\n"
+
+
+def test_a_child_without_stderr_goes_on_after_a_refusal(mocked):
+    write(mocked, "daemon.py", "import sys; sys.stderr.close(); import count")
+    assert mocked.warmalloc("run", "sh", "-c", f"{sys.executable} daemon.py; exit", REFUSAL="too old").stdout == "0\n"
+
+
 def test_a_child_that_cannot_import_the_package_says_so_if_it_imports_torch(mocked):
     write(mocked, "broken/warmalloc/__init__.py", "raise SyntaxError('too new')")
     command = ["run", "sh", "-c", f'PYTHONPATH=broken:$PYTHONPATH {sys.executable} "$@"', "sh"]
@@ -204,6 +234,11 @@ def test_the_variable_needs_no_wrapper(mocked, value, installs):
     result = mocked.run("train.py", AUTOLOAD=1, WARMALLOC_ENABLE=value)
     assert result.stdout == f"{installs}\n"
     assert ("peak allocated" in result.stderr) == (installs and value != "quiet")
+
+
+def test_without_the_variable_nothing_loads_at_the_start_and_no_native_code_with_torch(mocked):
+    code = "import sys; print('warmalloc' in sys.modules); import torch; print('warmalloc._core' in sys.modules)"
+    assert mocked.run("-c", code, AUTOLOAD=1).stdout == "False\nFalse\n"
 
 
 def test_the_variable_refuses_other_values(mocked):

@@ -59,3 +59,10 @@ def test_a_shell_script_that_turns_autoloading_off_or_sets_its_own_pythonpath(tm
     """)
     script.chmod(0o755)
     check_both_ranks(tmp_path, python(*RUN, script, tmp_path, status=5))
+
+
+def test_a_failed_install_stops_the_program_and_is_given_as_the_cause(tmp_path):
+    without_compiler = {"CXX": "absent-compiler", "WARMALLOC_CACHE_DIR": str(tmp_path)}
+    errors = python(*RUN, WORKER, "plain", tmp_path, status=1, LOCAL_RANK="0", **without_compiler).stderr
+    assert "not used: it could not be installed: the PyTorch plug-in is compiled on first use, but CXX" in errors
+    assert not (tmp_path / "0.json").exists()

@@ -38,6 +38,8 @@ def _borrow_package() -> None:
 
 
 def _attach() -> None:
+    # Some launchers pass only a few variables on to other machines, and PYTHONPATH is among them.
+    os.environ.setdefault("WARMALLOC_ENABLE", "1")
     try:
         if importlib.util.find_spec("warmalloc") is None:
             _borrow_package()
