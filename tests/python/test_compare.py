@@ -123,7 +123,7 @@ def test_the_auto_growth_strategies_reserve_what_paddle_does(name, paddle):
 def test_replay_on_the_cuda_device_agrees_with_the_simulator():
     arguments = [FIXTURES / "version1.csv", "--json", "-s", "planned,auto_growth"]
     on_cuda = results(execute([ROOT / "tests/standin/run", _paths.program("warmalloc-replay"), "--gpu=0", *arguments]))
-    for name, simulated in results(replay(*arguments)).items():
+    for name, simulated in results(replay(*arguments, "--lag-events=0")).items():
         assert on_cuda[name]["device"] != simulated["device"]
         assert on_cuda[name]["max_reserved"] == simulated["max_reserved"]
 
@@ -175,12 +175,12 @@ def test_json_has_the_pytorch_rows_only_when_they_are_named():
 
 
 def test_streams_lag_unless_told_not_to(saved):
-    path = saved(csv(f"alloc,{n},{MIB},0\nuse,{n},,1\nfree,{n},,\n" for n in range(1000)))
+    path = saved(csv(f"alloc,{n},{10 * MIB},0\nuse,{n},,1\nfree,{n},,\n" for n in range(1000)))
     lagging, prompt = (
-        results(compare(path, "--json", "-s", "auto_growth", *more))["auto_growth"]["max_reserved"] // MIB
+        results(compare(path, "--json", "-s", "pytorch", *more))["pytorch"]["max_reserved"] // (10 * MIB)
         for more in ([], ["--lag-events", "0"])
     )
-    assert (lagging, prompt) == (1024 // 3 + 2, 1)
+    assert (lagging, prompt) == (1024 // 3 + 1, 1)  # Three events a block.
 
 
 def test_a_replay_can_leave_out_set_warmup():
