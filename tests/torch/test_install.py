@@ -13,7 +13,7 @@ from torch_support import python
 
 import warmalloc
 import warmalloc.torch
-from warmalloc.torch import _build
+from warmalloc.torch import _build, _settings
 
 RELEASE = tuple(int(number) for number in torch.__version__.split(".")[:2])
 
@@ -75,7 +75,24 @@ def test_settings_without_effect_are_named(monkeypatch):
     settings = "expandable_segments:True, pinned_num_register_threads:8,roundup_power2_divisions:[256:1,>:2]"
     monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", settings)
     with pytest.warns(UserWarning, match="sets expandable_segments, roundup_power2_divisions, which"):
-        warmalloc.torch._check_settings("native")
+        _settings.check("native")
+
+
+def test_settings_made_at_run_time_are_named_too():
+    with pytest.warns(UserWarning, match="The program sets garbage_collection_threshold, which") as caught:
+        torch._C._accelerator_setAllocatorSettings("garbage_collection_threshold:0.5,pinned_num_register_threads:1")
+    assert caught[0].filename == __file__
+    torch._C._accelerator_setAllocatorSettings("")
+
+
+def test_a_variable_set_after_installing_is_named_when_cuda_starts(monkeypatch):
+    at_start = []
+    monkeypatch.setattr(torch.cuda, "_lazy_call", at_start.append)
+    monkeypatch.setattr(torch._C, "_accelerator_setAllocatorSettings", print)
+    _settings.watch(torch)
+    monkeypatch.setenv("PYTORCH_ALLOC_CONF", "max_split_size_mb:64")
+    with pytest.warns(UserWarning, match="PYTORCH_ALLOC_CONF sets max_split_size_mb"):
+        at_start[0]()
 
 
 def test_the_wheels_supply_every_header():

@@ -135,6 +135,7 @@ def test_the_limit_and_the_statistics_cover_graphs():
         warmalloc.allocator(0).set_limit(0)
 
 
+@pytest.mark.filterwarnings("ignore:The program sets")
 def test_expandable_segments_do_not_escape_the_limit():
     torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
     _graph, _ = capture_scratch()

@@ -4,11 +4,10 @@ import ctypes
 import os
 import re
 import threading
-import warnings
 
 import warmalloc
 from warmalloc import UnsupportedError, _loader
-from warmalloc.torch import _build
+from warmalloc.torch import _build, _settings
 
 __all__ = ["install"]
 
@@ -31,7 +30,7 @@ def install() -> None:
         backend = torch.cuda.get_allocator_backend()
         if backend == "warmalloc":
             return
-        _check_settings(backend)
+        _settings.check(backend)
         if torch.cuda.is_initialized():
             raise _too_late()
         _loader.check_cuda_version("PyTorch", torch.version.cuda)
@@ -40,6 +39,7 @@ def install() -> None:
         entry_point.restype = ctypes.c_bool
         if not entry_point():
             raise _too_late()
+        _settings.watch(torch)
         _read_back("NCCL_GRAPH_REGISTER")
 
 
@@ -70,30 +70,6 @@ def _too_late() -> warmalloc.Error:
         "PyTorch has already started CUDA with its own allocator. Call warmalloc.torch.install() before anything "
         "uses CUDA, or start the program with `warmalloc run`."
     )
-
-
-def _check_settings(backend: str) -> None:
-    """Refuses the settings that contradict warmalloc, and warns of those that it leaves without effect."""
-    if backend != "native":
-        raise UnsupportedError(
-            f"PyTorch already uses the allocator backend {backend!r}. Remove `backend:` from PYTORCH_ALLOC_CONF and "
-            "PYTORCH_CUDA_ALLOC_CONF, and any call of change_current_allocator."
-        )
-    if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") not in ("", "0"):
-        raise UnsupportedError("warmalloc is a cache. Unset PYTORCH_NO_CUDA_MEMORY_CACHING, or run without warmalloc.")
-    for variable in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"):
-        keys = re.findall(r"(?:^|,)\s*([a-z]\w*)\s*:", os.environ.get(variable, ""))
-        if idle := [key for key in keys if not re.match("pinned_|graph_|backend$|per_process_memory_fraction$", key)]:
-            warnings.warn(
-                f"{variable} sets {', '.join(idle)}, which only PyTorch's own allocator follows. "
-                "warmalloc takes FLAGS_ variables instead.",
-                stacklevel=3,
-            )
-    if os.environ.get("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "0") not in ("", "0"):
-        raise UnsupportedError(
-            "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK registers all memory with NCCL, but warmalloc moves idle "
-            "pages. Unset it, and register a torch.cuda.MemPool instead."
-        )
 
 
 def _settle_options() -> None:

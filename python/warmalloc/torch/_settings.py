@@ -1,0 +1,58 @@
+"""PyTorch's own allocator settings: those that contradict warmalloc, and those that it leaves without effect."""
+
+import functools
+import os
+import re
+import warnings
+from types import ModuleType
+
+from warmalloc import UnsupportedError
+
+_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
+_FOLLOWED = "pinned_|graph_|backend$|per_process_memory_fraction$"
+
+
+def check(backend: str) -> None:
+    if backend != "native":
+        raise UnsupportedError(
+            f"PyTorch already uses the allocator backend {backend!r}. Remove `backend:` from PYTORCH_ALLOC_CONF and "
+            "PYTORCH_CUDA_ALLOC_CONF, and any call of change_current_allocator."
+        )
+    if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") not in ("", "0"):
+        raise UnsupportedError("warmalloc is a cache. Unset PYTORCH_NO_CUDA_MEMORY_CACHING, or run without warmalloc.")
+    for variable in _VARIABLES:
+        _warn_of_idle_keys(variable, os.environ.get(variable, ""), stacklevel=4)
+    if os.environ.get("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "0") not in ("", "0"):
+        raise UnsupportedError(
+            "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK registers all memory with NCCL, but warmalloc moves idle "
+            "pages. Unset it, and register a torch.cuda.MemPool instead."
+        )
+
+
+def watch(torch: ModuleType) -> None:
+    """Warns of settings that come later: by a call, or in the environment before CUDA starts."""
+    apply = torch._C._accelerator_setAllocatorSettings
+    checked = {variable: os.environ.get(variable, "") for variable in _VARIABLES}
+
+    @functools.wraps(apply)
+    def apply_and_warn(env: str) -> None:
+        apply(env)
+        _warn_of_idle_keys("The program", env, stacklevel=3)
+
+    def check_again() -> None:
+        for variable, before in checked.items():
+            if (settings := os.environ.get(variable, "")) != before:
+                _warn_of_idle_keys(variable, settings, stacklevel=2)
+
+    torch._C._accelerator_setAllocatorSettings = apply_and_warn
+    torch.cuda._lazy_call(check_again)
+
+
+def _warn_of_idle_keys(source: str, settings: str, stacklevel: int) -> None:
+    keys = re.findall(r"(?:^|,)\s*([a-z]\w*)\s*:", settings)
+    if idle := [key for key in keys if not re.match(_FOLLOWED, key)]:
+        warnings.warn(
+            f"{source} sets {', '.join(idle)}, which only PyTorch's own allocator follows. "
+            "warmalloc takes FLAGS_ variables instead.",
+            stacklevel=stacklevel,
+        )
