@@ -9,7 +9,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHE
 build = $(configure) && cmake --build --preset $(1)
 
 .NOTPARALLEL:
-.PHONY: all demo wheel test test-torch test-install test-no-cuda lint format docs sanitize asan tsan fuzz bench clean
+.PHONY: all demo wheel test test-torch test-install test-no-cuda test-gpu-check gpu-check-bundle lint format docs sanitize asan tsan fuzz bench clean
 
 # A user's newer compiler may have new warnings, which should not stop the library from building.
 WERROR ?= OFF
@@ -44,6 +44,14 @@ test-no-cuda:
 	@scripts/install-deps build test
 	@$(call build,no-cuda)
 	ctest --preset no-cuda
+
+test-gpu-check: gpu-check-bundle
+	build/venv/bin/pytest tests/gpu
+
+gpu-check-bundle:
+	@scripts/install-deps build test bench python
+	@$(call build,test) --target warmalloc-selftest device_test gpu_test
+	@scripts/gpu-check-bundle build/test build/gpu-check
 
 lint:
 	@scripts/install-deps build test bench python lint

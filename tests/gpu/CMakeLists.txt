@@ -26,10 +26,10 @@ endif()
 if(TARGET warmalloc-selftest)
   set(selftest $<TARGET_FILE:warmalloc-selftest>)
   warmalloc_add_standin_test(selftest_passes_where_data_moves ${racing} COMMAND ${selftest})
-  set_tests_properties(selftest_passes_where_data_moves PROPERTIES FAIL_REGULAR_EXPRESSION "\nskip ")
+  set_tests_properties(selftest_passes_where_data_moves PROPERTIES FAIL_REGULAR_EXPRESSION "\nskip  [^d]")
 
   # The shell prints the status, so that one pattern can ask for both it and the tally.
-  set(print_status sh -c [["$0" || echo "status $?"]] ${selftest})
+  set(print_status sh -c [["$0" --only strategies || echo "status $?"]] ${selftest})
   warmalloc_add_standin_test(selftest_fails_where_no_data_moves NULLGPU_COPY_LIMIT_BYTES=0 NULLGPU_MEMORY_GIB=1
                              COMMAND ${print_status})
   warmalloc_add_standin_test(selftest_fails_where_only_small_copies_work NULLGPU_COPY_LIMIT_BYTES=65536

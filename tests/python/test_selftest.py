@@ -1,5 +1,7 @@
 """`warmalloc selftest` on the stand-in. tests/gpu has the checks of the program itself."""
 
+import json
+
 import pytest
 
 ONE_STRATEGY = ("selftest", "--strategy", "auto_growth")
@@ -14,15 +16,33 @@ def test_it_checks_the_chosen_gpu_and_measures_costs(standin):
         assert f"\n{cost} " in output
 
 
-def test_it_fails_and_gives_no_costs_where_no_data_moves(standin):
+def test_it_fails_but_still_gives_costs_where_no_data_moves(standin):
     output = standin.warmalloc(*ONE_STRATEGY, status=1, NULLGPU_COPY_LIMIT_BYTES=0).stdout
-    assert "\n0 passed" in output
-    assert "microseconds" not in output
+    assert "pass  auto_growth" not in output
+    assert "FAIL  driver             a wait between streams" in output
+    assert "skip  driver             mapping beside a running kernel" in output
+    assert "\ncuMemSetAccess " in output
+
+
+def test_thorough_prices_cover_the_sizes_and_live_handles_that_fit_in_half_the_memory(standin):
+    output = standin.warmalloc(*ONE_STRATEGY, "--only=costs", "--thorough", "--json", NULLGPU_MEMORY_GIB=2).stdout
+    gpu, *records = map(json.loads, output.splitlines())
+    assert gpu["is_standin"]
+    assert {record["kind"] for record in records} == {"call", "allocator", "price"}
+    created = [record for record in records if record.get("call") == "cuMemCreate"]
+    sizes = [(2 << power, 0) for power in range(7)]
+    assert [(record["bytes"] >> 20, record["live_handles"]) for record in created] == [*sizes, (2, 256)]
+    assert all(record["assumed"] > 0 and record["idle"] > 0 for record in created)
 
 
 @pytest.mark.parametrize(
     ("option", "complaint"),
-    [("--device=first", "takes a number"), ("--device=7", "no GPU 7"), ("--strategy=best", "no strategy 'best'")],
+    [
+        ("--device=first", "takes a number"),
+        ("--device=7", "no GPU 7"),
+        ("--strategy=best", "no strategy 'best'"),
+        ("--only=all", "no part 'all'"),
+    ],
 )
 def test_a_bad_argument_is_named(standin, option, complaint):
     assert complaint in standin.warmalloc("selftest", option, status=2).stderr

@@ -4,8 +4,9 @@ target_include_directories(warmalloc_selftest_checks PUBLIC ${PROJECT_SOURCE_DIR
 target_link_libraries(warmalloc_selftest_checks PUBLIC CUDA::cudart Threads::Threads)
 
 if(WARMALLOC_BUILD_PROGRAMS)
-  add_executable(warmalloc-selftest costs.cc main.cc)
-  target_link_libraries(warmalloc-selftest PRIVATE warmalloc_selftest_checks warmalloc::warmalloc)
+  add_executable(warmalloc-selftest costs.cc driver_checks.cc main.cc prices.cc printer.cc spinner.cc)
+  target_link_libraries(warmalloc-selftest PRIVATE warmalloc_selftest_checks warmalloc::warmalloc
+                                                   nlohmann_json::nlohmann_json)
   set_target_properties(warmalloc-selftest PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 else()
   set_target_properties(warmalloc_selftest_checks PROPERTIES EXCLUDE_FROM_ALL ON)

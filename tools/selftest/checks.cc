@@ -158,26 +158,17 @@ void training_loop(Rig& rig) {
           "no request was served from a plan: " + stats.no_plan_reason);
 }
 
-// Ends both captures even if `body` throws, or every later check would fail with it.
 template <class Body>
 Owned<cudaGraphExec_t> capture(Rig& rig, PoolId pool, const Body& body) {
-  std::exception_ptr failure;
   rig.allocator().begin_capture(pool, rig.first());
   try {
-    require(cudaStreamBeginCapture(rig.first(), cudaStreamCaptureModeGlobal), "begin a capture");
-    body();
+    Owned<cudaGraphExec_t> graph = capture_graph(rig.first(), body);
+    rig.allocator().end_capture(pool);
+    return graph;
   } catch (...) {
-    failure = std::current_exception();
+    rig.allocator().release_pool(pool);  // Or the allocator could give nothing back.
+    throw;
   }
-  cudaGraph_t captured = nullptr;
-  const cudaError_t ended = cudaStreamEndCapture(rig.first(), &captured);
-  const Owned<cudaGraph_t> graph(captured, cudaGraphDestroy);
-  rig.allocator().end_capture(pool);
-  if (failure) std::rethrow_exception(failure);
-  require(ended, "end the capture");
-  cudaGraphExec_t executable = nullptr;
-  require(cudaGraphInstantiateWithFlags(&executable, graph.get(), 0), "instantiate the graph");
-  return {executable, cudaGraphExecDestroy};
 }
 
 void graph_keeps_its_memory(Rig& rig) {

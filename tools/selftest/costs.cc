@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 
 #include "checks.h"
 #include "rig.h"
@@ -10,18 +9,8 @@
 namespace warmalloc::selftest {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 constexpr std::size_t kSamples = 32;
 constexpr std::size_t kChunk = 2 * kMiB;
-
-double microseconds_since(Clock::time_point start) {
-  return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
-}
-
-void require_ok(DeviceStatus status, const char* call) {
-  if (!status.ok()) throw std::runtime_error(std::string(call) + " failed: " + status.message);
-}
 
 class CallTimer {
  public:
@@ -33,7 +22,7 @@ class CallTimer {
       const Clock::time_point start = Clock::now();
       const DeviceStatus status = call(i);
       times[i] = microseconds_since(start);
-      require_ok(status, name);
+      require(status, (std::string("call ") + name).c_str());
     }
     std::sort(times.begin(), times.end());
     costs_.push_back({name, times[kSamples / 2]});
@@ -82,12 +71,12 @@ void time_pools(Device& device, cudaStream_t stream, CallTimer& time) {
   std::array<Device::Address, kSamples> blocks{};
   Device::Pool pool{};
   std::size_t reserved = 0;
-  require_ok(device.create_pool(0, pool), "cudaMemPoolCreate");
+  require(device.create_pool(0, pool), "create a pool");
   time("cudaMallocFromPoolAsync", [&](std::size_t i) { return device.pool_allocate(pool, kChunk, stream, blocks[i]); });
   time("cudaFreeAsync", [&](std::size_t i) { return device.pool_free(blocks[i], stream, 0); });
   time("cudaMemPoolGetAttribute", [&](std::size_t) { return device.pool_reserved(pool, reserved); });
   finish(stream);
-  require_ok(device.destroy_pool(pool), "cudaMemPoolDestroy");
+  require(device.destroy_pool(pool), "destroy a pool");
 }
 
 // `settle` runs once, between the warmup steps and those that are timed.

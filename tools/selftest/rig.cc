@@ -7,12 +7,6 @@
 namespace warmalloc::selftest {
 namespace {
 
-Owned<void*> make_pinned(std::size_t bytes) {
-  void* pointer = nullptr;
-  require(cudaHostAlloc(&pointer, bytes, cudaHostAllocDefault), "pin host memory");
-  return {pointer, cudaFreeHost};
-}
-
 bool is_uniform(std::span<const std::uint8_t> bytes, std::uint8_t value) {
   return bytes.front() == value && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0;
 }

@@ -1,0 +1,155 @@
+"""The GPU check's judgement, and its conduct when parts misbehave. tests/install runs all of it."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from gpu_check import assumptions, main, native, page, pytorch
+from gpu_check.processes import Runner
+from gpu_check.results import FAILED, NOT_CHECKED, PASSED, Results
+
+NAN = float("nan")
+OUT_OF_MEMORY = {"problem": "out of memory"}
+
+
+@pytest.fixture
+def results(tmp_path):
+    return Results(tmp_path, page.render, pending=[])
+
+
+@pytest.fixture
+def runner(tmp_path):
+    with Runner(tmp_path / "bundle", tmp_path, seconds=600) as runner:
+        yield runner
+
+
+def fake_selftest(runner, records, ending=""):
+    program = runner.bundle / "warmalloc/bin/warmalloc-selftest"
+    program.parent.mkdir(parents=True)
+    program.write_text("\n".join(["#!/bin/sh", *(f"echo '{json.dumps(record)}'" for record in records), ending]))
+    program.chmod(0o755)
+
+
+def check(name, verdict="pass"):
+    return {"kind": "check", "group": "driver", "name": name, "verdict": verdict, "reason": ""}
+
+
+def saved(results):
+    return {row["name"]: row["verdict"] for row in json.loads((results.folder / "results.json").read_text())["checks"]}
+
+
+def run_of(losses):
+    return {"losses": [float(loss).hex() for loss in losses]} if isinstance(losses, list) else losses
+
+
+@pytest.mark.parametrize(
+    ("default", "expandable", "ours", "exact", "verdict"),
+    [
+        ([2, 1], [2, 1], [2, 1], True, PASSED),
+        ([2, 1], [2, 1], [2, 1 + 2**-23], True, FAILED),
+        ([2, 1], [2, 1], [2, NAN], True, FAILED),
+        ([2, 1], [2, 1], [2, 1.001], False, NOT_CHECKED),
+        ([2, 1], [2, 1], [2, 1.5], False, FAILED),
+        ([2, 1], [2, 1.001], [2, 1.002], True, NOT_CHECKED),
+        ([2, NAN], [2, NAN], [2, NAN], True, NOT_CHECKED),
+        (OUT_OF_MEMORY, [2, 1], [2, 1], True, PASSED),
+        (OUT_OF_MEMORY, [2, 1], OUT_OF_MEMORY, True, FAILED),
+        (OUT_OF_MEMORY, OUT_OF_MEMORY, OUT_OF_MEMORY, True, NOT_CHECKED),
+        (OUT_OF_MEMORY, OUT_OF_MEMORY, [2, 1], True, NOT_CHECKED),
+    ],
+)
+def test_losses_pass_only_if_they_are_pytorchs_to_the_bit(default, expandable, ours, exact, verdict):
+    runs = dict(zip(pytorch.ALLOCATORS, map(run_of, (default, expandable, ours)), strict=True))
+    assert pytorch.compare_losses(runs, {}, exact, is_standin=False)[0] == verdict
+
+
+def test_a_job_that_only_warmalloc_fits_is_compared_with_the_unlimited_one():
+    runs = {"default": OUT_OF_MEMORY, "warmalloc": run_of([2, 1])}
+    assert pytorch.compare_losses(runs, {"default": run_of([2, 1])}, True, False)[0] == PASSED
+    assert (
+        pytorch.compare_losses(runs, {"default": run_of([2, 3]), "warmalloc": run_of([2, 1])}, True, False)[0] == FAILED
+    )
+
+
+def test_a_crash_fails_the_part_and_keeps_its_earlier_results(runner, results):
+    fake_selftest(runner, [check("first")], "kill -SEGV $$")
+    native.check_driver(runner, results)
+    assert saved(results) == {"first": PASSED, "running to its end": FAILED}
+    assert "Segmentation fault" in (results.folder / "results.md").read_text()
+
+
+def test_a_part_that_hangs_fails_and_is_ended_with_its_children(runner, results):
+    process = runner.start("hang", ["/bin/sh", "-c", "sleep 600 & echo $!; wait"])
+    while not process.output.read_text():
+        time.sleep(0.01)
+    runner.finish(process, results, seconds=0.01).report_problem(results, "hang", "ending")
+    assert saved(results) == {"ending": FAILED}
+    command_line = Path("/proc", process.output.read_text().strip(), "cmdline")
+    for _ in range(6000):
+        if not (command_line.exists() and command_line.read_bytes()):
+            return
+        time.sleep(0.01)
+    pytest.fail("the part's child lives on")
+
+
+def test_what_the_end_of_the_time_cuts_off_is_not_checked(tmp_path, results):
+    with Runner(tmp_path, tmp_path, seconds=0.01) as runner:
+        runner.run("slow", ["/bin/sleep", "600"], results, 60).report_problem(results, "slow", "ending")
+        results.pending = ["late"]
+        main.run_parts({"late": native.check_driver}, runner, results)
+    assert saved(results) == {"ending": NOT_CHECKED, "all of it": NOT_CHECKED}
+
+
+def test_a_part_that_cannot_start_does_not_stop_the_next(runner, results):
+    fake_selftest(runner, [check("next")])
+    results.pending = ["missing", "driver"]
+    main.run_parts({"missing": native.run_device_tests, "driver": native.check_driver}, runner, results)
+    assert list(saved(results).values()) == [FAILED, PASSED]
+
+
+def test_the_users_settings_do_not_reach_the_parts(tmp_path, results, monkeypatch):
+    monkeypatch.setitem(os.environ, "PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync")
+    monkeypatch.setitem(os.environ, "CUDA_VISIBLE_DEVICES", "3")
+    code = "import json, os; print(json.dumps({'kind': 'environment', **os.environ}))"
+    with Runner(tmp_path / "bundle", tmp_path, seconds=600) as runner:
+        [environment] = runner.run("environment", [sys.executable, "-c", code], results, 300).records
+    assert environment["CUDA_VISIBLE_DEVICES"] == "3"
+    assert "PYTORCH_CUDA_ALLOC_CONF" not in environment
+
+
+@pytest.mark.parametrize(
+    ("verdict", "is_standin", "conclusion"),
+    [("pass", False, PASSED), ("FAIL", False, FAILED), ("skip", False, NOT_CHECKED), ("pass", True, NOT_CHECKED)],
+)
+def test_only_a_gpu_confirms_an_assumption(runner, results, verdict, is_standin, conclusion):
+    results.machine["is_standin"] = is_standin
+    fake_selftest(runner, [check("a call at exit", verdict)])
+    native.check_driver(runner, results)
+    assumptions.conclude(results)
+    verdicts = {
+        row.name.startswith("At exit"): row.verdict for row in results.assumptions if row.verdict != NOT_CHECKED
+    }
+    assert verdicts == ({} if conclusion == NOT_CHECKED else {True: conclusion})
+
+
+@pytest.mark.parametrize("is_standin", [False, True])
+def test_prices_stand_beside_the_assumed_ones_unless_a_standin_gave_them(runner, results, is_standin):
+    results.machine["is_standin"] = is_standin
+    price = {"kind": "price", "call": "cuMemUnmap", "bytes": 4 << 20, "live_handles": 256, "assumed": 40, "idle": 38}
+    fake_selftest(runner, [price | {"beside_kernel": 40000, "waits_for_kernel": True, "longest_launch": 7}])
+    native.measure_prices(runner, results)
+    row = "| cuMemUnmap | 4 | 256 | 40.0 | 38.0 | waits for it | 7.0 |"
+    assert (row in (results.folder / "results.md").read_text()) != is_standin
+    assert saved(results) == {"measuring": NOT_CHECKED if is_standin else PASSED}
+
+
+def test_the_page_gives_a_real_runs_times(results):
+    run = {"peak_reserved": 3 << 20, "peak_allocated": 2 << 20, "first_settled_step": 4, "seconds_to_settle": 1.5}
+    run |= {"median_step_seconds": 0.02, "worst_step_seconds": 0.1, "step_seconds": []}
+    results.training["job"] = {"default": OUT_OF_MEMORY, "warmalloc": run}
+    assert "| job | warmalloc | 3 | 1.500 | step 4, after 1.50 s | 20.0 ms | 100.0 ms |" in page.render(results)
+    assert "| job | default | out of memory |" in page.render(results)

@@ -1,0 +1,1 @@
+"""What the check runs under PyTorch, each in a process of its own."""

@@ -1,0 +1,81 @@
+"""The parts that need no Python: the self-test, the GPU tests and the prices."""
+
+import json
+from pathlib import Path
+
+from gpu_check.processes import Outcome, Runner
+from gpu_check.results import FAILED, NO_KERNELS, NOT_CHECKED, PASSED, Results
+
+_VERDICTS = {"pass": PASSED, "FAIL": FAILED, "skip": NOT_CHECKED}
+
+
+def find_gpu(runner: Runner, results: Results) -> bool:
+    outcome = _selftest(runner, results, "gpu", 60, "--only=gpu")
+    for record in outcome.records:
+        if record.pop("kind") == "gpu":
+            results.machine |= record
+            return True
+    results.add("gpu", "finding a GPU", FAILED, outcome.problem)
+    return False
+
+
+def check_strategies(runner: Runner, results: Results) -> None:
+    _add_checks(results, "selftest", _selftest(runner, results, "selftest", 60, "--only=strategies"))
+
+
+def check_driver(runner: Runner, results: Results) -> None:
+    _add_checks(results, "driver", _selftest(runner, results, "driver", 45, "--only=driver"))
+
+
+def measure_prices(runner: Runner, results: Results) -> None:
+    outcome = _selftest(runner, results, "prices", 90, "--only=costs", "--thorough")
+    if not results.is_standin:  # Its times would only mislead.
+        results.prices = [record for record in outcome.records if record["kind"] == "price"]
+        results.costs = [record for record in outcome.records if record["kind"] in ("call", "allocator")]
+    _add_checks(results, "prices", outcome)
+    if outcome.status == 0:
+        results.add("prices", "measuring", PASSED, needs_gpu=True)
+
+
+def run_device_tests(runner: Runner, results: Results) -> None:
+    _run_googletest(runner, results, "device-tests", "device_test", "*Cuda*-*Standin*")
+
+
+def run_kernel_tests(runner: Runner, results: Results) -> None:
+    if results.is_standin:
+        results.add("kernel-tests", "the self-test's checks with kernels", NOT_CHECKED, NO_KERNELS)
+    else:
+        _run_googletest(runner, results, "kernel-tests", "gpu_test", "*StreamOrder*")
+
+
+def _selftest(runner: Runner, results: Results, name: str, seconds: float, *options: str) -> Outcome:
+    command: list[str | Path] = [runner.bundle / "warmalloc/bin/warmalloc-selftest", "--json", *options]
+    # On a stand-in runtime no race could be lost without this lag.
+    return runner.run(name, command, results, seconds, NULLGPU_LAG_MS="200")
+
+
+def _add_checks(results: Results, part: str, outcome: Outcome) -> None:
+    checks = [record for record in outcome.records if record["kind"] == "check"]
+    for check in checks:
+        name = check["name"] if check["group"] == part else f"{check['group']}: {check['name']}"
+        results.add(part, name, _VERDICTS[check["verdict"]], check["reason"])
+    is_explained = outcome.status == 1 and any(check["verdict"] == "FAIL" for check in checks)
+    if outcome.status != 0 and not is_explained:
+        outcome.report_problem(results, part, "running to its end")
+
+
+def _run_googletest(runner: Runner, results: Results, part: str, program: str, pattern: str) -> None:
+    report = runner.scratch / f"{part}.json"
+    options = [f"--gtest_filter={pattern}", f"--gtest_output=json:{report}"]
+    outcome = runner.run(part, [runner.bundle / "tests" / program, *options], results, 45)
+    suites = json.loads(report.read_text())["testsuites"] if report.exists() else []
+    tests = [(f"{suite['name']}.{test['name']}", test) for suite in suites for test in suite["testsuite"]]
+    for name, test in tests:
+        if "failures" in test:
+            results.add(part, name, FAILED, "; ".join(failure["failure"] for failure in test["failures"]))
+        elif test["result"] == "COMPLETED":
+            results.add(part, name, PASSED)
+        else:
+            results.add(part, name, NOT_CHECKED, "the test skipped itself")
+    if not tests or (outcome.status != 0 and not any("failures" in test for _, test in tests)):
+        outcome.report_problem(results, part, "running to its end")

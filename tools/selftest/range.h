@@ -1,0 +1,65 @@
+// Addresses and the extents behind them, straight from a device, with no allocator between.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <map>
+
+#include "runtime.h"
+#include "warmalloc/device.h"
+
+namespace warmalloc::selftest {
+
+// Offsets and sizes are multiples of the page size. A call that fails throws.
+class Range {
+ public:
+  Range(Device& device, std::size_t bytes) : device_(device), bytes_(bytes) {
+    require(device.reserve_addresses(bytes, begin_), "reserve addresses");
+  }
+  Range(const Range&) = delete;
+  Range& operator=(const Range&) = delete;
+  ~Range() {
+    cudaDeviceSynchronize();
+    for (const auto& [offset, mapped] : mapped_) {
+      static_cast<void>(device_.unmap_pages(address(offset), mapped.bytes));
+      static_cast<void>(device_.destroy_page(mapped.extent));
+    }
+    static_cast<void>(device_.free_addresses(begin_, bytes_));
+  }
+
+  Device::Address address(std::size_t offset = 0) const { return begin_ + offset; }
+  void* pointer(std::size_t offset = 0) const { return std::bit_cast<void*>(address(offset)); }
+
+  // Maps the extent, opens it, and owns it from then on.
+  void map(std::size_t offset, std::size_t bytes, Device::Page extent) {
+    require(device_.map_extent(address(offset), bytes, extent), "map an extent");
+    mapped_[offset] = {bytes, extent};
+    require(device_.grant_access(address(offset), bytes), "grant access");
+  }
+
+  Device::Page map_new(std::size_t offset, std::size_t bytes) {
+    Device::Page extent{};
+    require(device_.create_extent(Device::PageLocation::device, bytes, extent), "create an extent");
+    map(offset, bytes, extent);
+    return extent;
+  }
+
+  // The caller owns the extent again.
+  Device::Page unmap(std::size_t offset) {
+    require(device_.unmap_pages(address(offset), mapped_.at(offset).bytes), "unmap an extent");
+    return mapped_.extract(offset).mapped().extent;
+  }
+
+ private:
+  struct Mapped {
+    std::size_t bytes;
+    Device::Page extent;
+  };
+
+  Device& device_;
+  std::size_t bytes_;
+  Device::Address begin_ = 0;
+  std::map<std::size_t, Mapped> mapped_;
+};
+
+}  // namespace warmalloc::selftest
