@@ -26,7 +26,8 @@ endif()
 if(TARGET warmalloc-selftest)
   set(selftest $<TARGET_FILE:warmalloc-selftest>)
   warmalloc_add_standin_test(selftest_passes_where_data_moves ${racing} COMMAND ${selftest})
-  set_tests_properties(selftest_passes_where_data_moves PROPERTIES FAIL_REGULAR_EXPRESSION "\nskip  [^d]")
+  # Two of its checks need kernels.
+  set_tests_properties(selftest_passes_where_data_moves PROPERTIES PASS_REGULAR_EXPRESSION " passed, 0 failed, 2 skipped")
 
   # The shell prints the status, so that one pattern can ask for both it and the tally.
   set(print_status sh -c [["$0" --only strategies || echo "status $?"]] ${selftest})
@@ -34,8 +35,11 @@ if(TARGET warmalloc-selftest)
                              COMMAND ${print_status})
   warmalloc_add_standin_test(selftest_fails_where_only_small_copies_work NULLGPU_COPY_LIMIT_BYTES=65536
                              NULLGPU_MEMORY_GIB=1 COMMAND ${print_status})
-  set_tests_properties(selftest_fails_where_no_data_moves selftest_fails_where_only_small_copies_work
+  set_tests_properties(selftest_fails_where_no_data_moves
                        PROPERTIES PASS_REGULAR_EXPRESSION "\n0 passed, [0-9]+ failed, 0 skipped\nstatus 1")
+  # One check for each strategy needs only copies of pinned memory, which the stand-in carries at any size.
+  set_tests_properties(selftest_fails_where_only_small_copies_work
+                       PROPERTIES PASS_REGULAR_EXPRESSION "\n4 passed, [0-9]+ failed, 0 skipped\nstatus 1")
   warmalloc_add_standin_test(selftest_says_that_there_is_no_gpu NULLGPU_DEVICES=0 COMMAND ${print_status})
   set_tests_properties(selftest_says_that_there_is_no_gpu PROPERTIES PASS_REGULAR_EXPRESSION "no GPU 0.*status 2")
 endif()

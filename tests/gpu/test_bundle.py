@@ -74,7 +74,7 @@ def test_what_copies_can_show_passes(results):
 
 def test_each_assumption_cites_checks_that_exist(results):
     names = " ".join(check["name"] for check in results["checks"])
-    cited = {text for texts in assumptions.EVIDENCE.values() for text in texts}
+    cited = {text for texts in assumptions.read(ROOT / "docs/safety.md").values() for text in texts}
     kernel_tests = subprocess.check_output([ROOT / "build/test/tests/gpu/gpu_test", "--gtest_list_tests"], text=True)
     assert [text for text in cited if text not in names + kernel_tests] == []
 

@@ -100,14 +100,14 @@ def test_what_the_end_of_the_time_cuts_off_is_not_checked(tmp_path, results):
     with Runner(tmp_path, tmp_path, seconds=0.01) as runner:
         runner.run("slow", ["/bin/sleep", "600"], results, 60).report_problem(results, "slow", "ending")
         results.pending = ["late"]
-        main.run_parts({"late": native.check_driver}, runner, results)
+        main.run_parts({"late": native.check_driver}, runner, results, {})
     assert saved(results) == {"ending": NOT_CHECKED, "all of it": NOT_CHECKED}
 
 
 def test_a_part_that_cannot_start_does_not_stop_the_next(runner, results):
     fake_selftest(runner, [check("next")])
     results.pending = ["missing", "driver"]
-    main.run_parts({"missing": native.run_device_tests, "driver": native.check_driver}, runner, results)
+    main.run_parts({"missing": native.run_device_tests, "driver": native.check_driver}, runner, results, {})
     assert list(saved(results).values()) == [FAILED, PASSED]
 
 
@@ -129,7 +129,7 @@ def test_only_a_gpu_confirms_an_assumption(runner, results, verdict, is_standin,
     results.machine["is_standin"] = is_standin
     fake_selftest(runner, [check("a call at exit", verdict)])
     native.check_driver(runner, results)
-    assumptions.conclude(results)
+    assumptions.conclude(assumptions.read(Path(__file__).parents[2] / "docs/safety.md"), results)
     verdicts = {
         row.name.startswith("At exit"): row.verdict for row in results.assumptions if row.verdict != NOT_CHECKED
     }
@@ -144,7 +144,16 @@ def test_prices_stand_beside_the_assumed_ones_unless_a_standin_gave_them(runner,
     native.measure_prices(runner, results)
     row = "| cuMemUnmap | 4 | 256 | 40.0 | 38.0 | waits for it | 7.0 |"
     assert (row in (results.folder / "results.md").read_text()) != is_standin
-    assert saved(results) == {"measuring": NOT_CHECKED if is_standin else PASSED}
+    assert saved(results)["measuring"] == (NOT_CHECKED if is_standin else PASSED)
+
+
+@pytest.mark.parametrize(("pages", "time", "verdict"), [(32, 60, PASSED), (32, 1500, FAILED), (16, 60, NOT_CHECKED)])
+def test_a_driver_that_charges_by_the_byte_is_found_out(runner, results, pages, time, verdict):
+    price = {"kind": "price", "call": "cuMemCreate", "live_handles": 0, "assumed": 25, "beside_kernel": 0}
+    price |= {"waits_for_kernel": False, "longest_launch": 0}
+    fake_selftest(runner, [price | {"bytes": 2 << 20, "idle": 50}, price | {"bytes": pages << 21, "idle": time}])
+    native.measure_prices(runner, results)
+    assert saved(results)["cost follows handles, not bytes"] == verdict
 
 
 def test_the_page_gives_a_real_runs_times(results):

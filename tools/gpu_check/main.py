@@ -62,7 +62,7 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def run_parts(parts: dict[str, Part], runner: Runner, results: Results) -> None:
+def run_parts(parts: dict[str, Part], runner: Runner, results: Results, evidence: assumptions.Evidence) -> None:
     for name, part in parts.items():
         results.pending.remove(name)
         if runner.seconds_left() <= 0:
@@ -72,7 +72,7 @@ def run_parts(parts: dict[str, Part], runner: Runner, results: Results) -> None:
             part(runner, results)
         except Exception as error:  # The other parts are still worth the GPU's time.
             results.add(name, "reading its results", FAILED, repr(error))
-        assumptions.conclude(results)
+        assumptions.conclude(evidence, results)
         results.save()
 
 
@@ -91,6 +91,6 @@ def main(bundle: Path) -> int:
         if has_gpu:
             if not parts.keys().isdisjoint([*pytorch.FEATURES, *(job.name for job in pytorch.TRAINING)]):
                 pytorch.start_preparing(runner)
-            run_parts(parts, runner, results)
+            run_parts(parts, runner, results, assumptions.read(bundle / "safety.md"))
     print(f"\n{page.summary(results)}\nThe results are in {arguments.out}.")
     return int(results.count(FAILED) > 0) if has_gpu else NO_GPU

@@ -1,12 +1,14 @@
 """The parts that need no Python: the self-test, the GPU tests and the prices."""
 
 import json
+from collections import defaultdict
 from pathlib import Path
 
 from gpu_check.processes import Outcome, Runner
-from gpu_check.results import FAILED, NO_KERNELS, NOT_CHECKED, PASSED, Results
+from gpu_check.results import FAILED, NO_KERNELS, NOT_CHECKED, PASSED, Record, Results
 
 _VERDICTS = {"pass": PASSED, "FAIL": FAILED, "skip": NOT_CHECKED}
+_PAGES_IN_A_LARGE_HANDLE = 32
 
 
 def find_gpu(runner: Runner, results: Results) -> bool:
@@ -35,6 +37,21 @@ def measure_prices(runner: Runner, results: Results) -> None:
     _add_checks(results, "prices", outcome)
     if outcome.status == 0:
         results.add("prices", "measuring", PASSED, needs_gpu=True)
+    results.add("prices", "cost follows handles, not bytes", *_compare_handle_sizes(results.prices))
+
+
+def _compare_handle_sizes(prices: list[Record]) -> tuple[str, str]:
+    """One large handle must cost less than a quarter of what the same memory does in pages."""
+    costs: defaultdict[int, float] = defaultdict(float)
+    for price in prices:
+        if price["call"].startswith("cuMem") and price["live_handles"] == 0:
+            costs[price["bytes"]] += price["idle"]
+    page = min(costs, default=0)
+    if _PAGES_IN_A_LARGE_HANDLE * page not in costs:
+        return NOT_CHECKED, "there are no prices to compare"
+    pages = costs[_PAGES_IN_A_LARGE_HANDLE * page] / costs[page]
+    verdict = PASSED if pages < _PAGES_IN_A_LARGE_HANDLE / 4 else FAILED
+    return verdict, f"a handle of {_PAGES_IN_A_LARGE_HANDLE} pages costs what {pages:.1f} single pages do"
 
 
 def run_device_tests(runner: Runner, results: Results) -> None:

@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <string_view>
 #include <vector>
@@ -144,6 +144,9 @@ void failed_calls_change_nothing(const Gpu& gpu) {
     expect(range.pointer(), kFirstValue, bytes, "after " + call + ", the extent");
   };
   const Device::Page spare = range.unmap(2 * bytes);
+  const std::size_t too_much = 2 * std::bit_ceil(gpu.device.info().total_memory);
+  Device::Page refused{};
+  after(gpu.device.create_extent(Device::PageLocation::device, too_much, refused), "an extent larger than the card");
   after(gpu.device.map_extent(range.address(bytes / 2), bytes, spare), "a map over mapped memory");
   after(gpu.device.grant_access(range.address(), 2 * bytes), "a grant over a hole");
   after(gpu.device.unmap_pages(range.address(), bytes / 2), "an unmap of half an extent");
@@ -157,6 +160,14 @@ void mapping_does_not_wait(const Gpu& gpu) {
   gpu.spinner.start(std::chrono::seconds(2));
   range.map_new(0, extent_bytes(gpu.device));
   require(gpu.spinner.stop(), "creating, mapping or opening an extent waited for a running kernel");
+}
+
+void free_waits(const Gpu& gpu) {
+  Device::Address chunk = 0;
+  require(gpu.device.allocate(extent_bytes(gpu.device), chunk), "take a chunk");
+  gpu.spinner.start(std::chrono::milliseconds(200));
+  require(gpu.device.free(chunk), "free a chunk");
+  require(!gpu.spinner.stop(), "cudaFree returned while a kernel still ran");
 }
 
 void call_at_exit(const Gpu& gpu) { run_in_child(gpu.device, "exit"); }
@@ -183,6 +194,7 @@ std::span<const DriverCheck> all_driver_checks() {
       DriverCheck{"a graph after a sleep", graph_survives_new_memory},
       DriverCheck{"sharing with a second process", share_with_a_child},
       DriverCheck{"mapping beside a running kernel", mapping_does_not_wait, true},
+      DriverCheck{"cudaFree beside a running kernel", free_waits, true},
       DriverCheck{"a call at exit", call_at_exit},
       // Last, since a driver that breaks this one may end the context.
       DriverCheck{"failed calls change nothing", failed_calls_change_nothing},
