@@ -9,7 +9,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHE
 build = $(configure) && cmake --build --preset $(1)
 
 .NOTPARALLEL:
-.PHONY: all demo wheel test test-torch test-install test-no-cuda test-gpu-check gpu-check-bundle lint format docs sanitize asan tsan fuzz bench clean
+.PHONY: all demo wheel test test-torch test-install test-no-cuda test-gpu-check gpu-check-bundle lint format docs sanitize asan tsan fuzz bench figures clean
 
 # A user's newer compiler may have new warnings, which should not stop the library from building.
 WERROR ?= OFF
@@ -83,6 +83,10 @@ bench:
 	@scripts/install-deps build bench
 	@$(call build,bench)
 	@for program in build/bench/bench/$(or $(ONLY),*)_benchmark; do echo; echo "$$program"; $$program $(ARGS) || exit; done
+
+figures: all
+	peer=$$(WARMALLOC_TORCH_VERSIONS=2.10.0 scripts/test-torch --print-python) && \
+	  tests/standin/run "$$peer" bench/figures/update.py docs/figures.md README.md
 
 clean:
 	rm -rf build
