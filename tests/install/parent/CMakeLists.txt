@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(framework LANGUAGES CXX)
 
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 17)
 set(ABSL_PROPAGATE_CXX_STD ON)
 add_subdirectory(${ABSEIL_SOURCE} abseil EXCLUDE_FROM_ALL SYSTEM)
 
