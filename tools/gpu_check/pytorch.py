@@ -124,6 +124,9 @@ def _start(runner: Runner, name: str, words: list[str], **variables: str) -> Pro
         name,
         [sys.executable, "-m", f"gpu_check.jobs.{words[0]}", *words[1:]],
         PYTHONPATH=f"{runner.scratch}:{runner.bundle}",
+        # Where the environment has no bytecode and cannot be written, each process would compile all of PyTorch.
+        PYTHONPYCACHEPREFIX=str(runner.scratch / "bytecode"),
+        PYTHONDONTWRITEBYTECODE="",
         WARMALLOC_CACHE_DIR=str(runner.scratch),
         TORCHINDUCTOR_CACHE_DIR=str(runner.scratch / "inductor"),
         TRITON_CACHE_DIR=str(runner.scratch / "triton"),

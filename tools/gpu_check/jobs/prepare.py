@@ -26,7 +26,7 @@ def main(bundle: Path) -> None:
         ],
         check=True,
     )
-    import torch
+    import torch._dynamo  # Its bytecode is then ready for the jobs.
 
     warmalloc.torch.install()
     print(json.dumps({"kind": "versions", "python": platform.python_version(), "pytorch": torch.__version__}))
