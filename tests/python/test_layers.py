@@ -9,7 +9,8 @@ SCRIPT = Path(__file__).parents[2] / "scripts/check-layers"
 
 
 def check(root, file, include):
-    for name in ("src/support/a.h", "src/memory/a.h", "src/allocator/a.h", "src/replay/a.h", file):
+    headers = [f"src/{folder}/a.h" for folder in ("support", "memory", "trace", "allocator", "replay")]
+    for name in (*headers, "src/trace/format.h", file):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).touch()
     (root / file).write_text(f"#include {include}\n")
@@ -22,6 +23,7 @@ def check(root, file, include):
         ("src/allocator/b.cc", '"memory/a.h"'),
         ("src/memory/b.cc", '"memory/a.h"'),
         ("src/replay/b.cc", '"support/a.h"'),
+        ("src/replay/b.cc", '"trace/format.h"'),
         ("tools/b.cc", '"warmalloc/allocator.h"'),
     ],
 )
@@ -36,6 +38,7 @@ def test_an_include_may_point_downward(tmp_path, file, include):
         ("src/memory/deep/b.h", "<allocator/a.h>"),
         ("src/memory/b.cc", '"../allocator/a.h"'),
         ("src/replay/b.cc", '"memory/a.h"'),
+        ("src/replay/b.cc", '"trace/a.h"'),
         ("src/allocator/b.cc", '"replay/a.h"'),
         ("tools/b.cc", '"support/a.h"'),
     ],

@@ -68,7 +68,8 @@ int main(void) {
   CHECK(warmalloc_get_memory_info(&info, sizeof info, 0) == 0);
   CHECK(info.total == 64 * MIB && info.used == out.stats.reserved && info.device_total == 80 * 1024 * MIB);
 
-  CHECK(warmalloc_free(block) == 0 && warmalloc_free(block) == 3);
+  CHECK(warmalloc_free(block) == 0);
+  CHECK(warmalloc_free(block) == 3);
   CHECK(warmalloc_set_warmup(0) == 0 && warmalloc_reserve(0, 0) == 0 && warmalloc_empty_cache() == 0);
   CHECK(warmalloc_retire_stream(0, NULL) == 0 && warmalloc_reset_peak_stats(0) == 0);
   CHECK(warmalloc_get_stats(&out.stats, sizeof out.stats, 0) == 0 && out.stats.max_reserved == 0);
