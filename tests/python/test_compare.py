@@ -403,6 +403,15 @@ def test_a_profiler_trace_gives_pytorchs_peaks_steps_and_flushes(saved, form):
     assert "empty_cache (1)" in done.stderr
 
 
+def test_the_verdict_admits_that_a_late_file_hides_part_of_pytorchs_cache(saved):
+    def verdict(reserved):
+        events = [memory_event(1, 0xA, 100, 200, reserved), memory_event(2, 0xA, -100, 100, reserved)]
+        return compare(saved(json.dumps({"traceEvents": events}).encode())).stdout.splitlines()[-1]
+
+    assert "PyTorch really reserved 300.00 MiB more" in verdict(500)
+    assert "really" not in verdict(200)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -21,11 +21,15 @@ std::string joined(const std::vector<std::string>& parts) {
   return text;
 }
 
+bool is_notable(std::size_t difference, std::size_t whole) {
+  return difference >= std::max(kNotableBytes, whole / kNotableShareOneIn);
+}
+
 class Balance {
  public:
   void weigh_bytes(std::size_t ours, std::size_t theirs, const std::string& verb, const char* less, const char* more) {
     const std::size_t difference = std::max(ours, theirs) - std::min(ours, theirs);
-    if (difference < std::max(kNotableBytes, theirs / kNotableShareOneIn)) return;
+    if (!is_notable(difference, theirs)) return;
     const std::string amount = size(difference) + " (" + percent(difference, std::max<std::size_t>(theirs, 1)) + ") ";
     (ours < theirs ? gains_ : losses_).push_back(verb + amount + (ours < theirs ? less : more));
   }
@@ -69,6 +73,20 @@ std::string against(const Outcome& ours, const Outcome& theirs) {
   return balance.told();
 }
 
+// A file that starts late hides what the first steps left in PyTorch's cache, and so flatters the models.
+std::string doubt_about_the_models(const Report& report) {
+  std::size_t modelled = 0;
+  for (const Outcome& outcome : report.outcomes) {
+    if (!outcome.contender.model) continue;
+    if (!outcome.result.completed) return "";
+    modelled = std::max(modelled, outcome.result.stats.max_reserved);
+  }
+  const std::size_t recorded = report.recorded_peak.value_or(0);
+  if (recorded <= modelled || !is_notable(recorded - modelled, modelled)) return "";
+  return "; but PyTorch really reserved " + size(recorded - modelled) +
+         " more than its rows here, so the gain may be larger: record a snapshot from the job's start";
+}
+
 std::string the_leanest(const Report& report) {
   const Outcome& leanest = *std::ranges::min_element(report.outcomes, {}, [](const Outcome& outcome) {
     return std::pair(!outcome.result.completed, outcome.result.stats.max_reserved);
@@ -94,7 +112,8 @@ std::string verdict(const Report& report) {
                (standard ? "PyTorch's default, " : "expandable segments, ") + against(*ours, theirs);
   }
   if (clauses.empty()) return the_leanest(report);
-  return std::string("Verdict on switching to ") + to_string(ours->contender.options.strategy) + ": " + clauses;
+  return std::string("Verdict on switching to ") + to_string(ours->contender.options.strategy) + ": " + clauses +
+         doubt_about_the_models(report);
 }
 
 }  // namespace warmalloc::program
