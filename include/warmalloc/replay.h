@@ -102,6 +102,7 @@ struct ReplayResult {
   std::size_t peak_reserved = 0;  // As the device saw it.
   DriverWork work;                // In all,
   DriverWork settled_work;        // and in the settled steps.
+  std::uint64_t fence_queries = 0;
 };
 
 // Makes a device and an allocator of its own, and ignores `options.trace`. The trace's streams are permanent.

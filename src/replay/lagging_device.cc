@@ -70,6 +70,7 @@ DeviceStatus LaggingDevice::record_fence(Fence fence, Stream stream, std::uint64
 }
 
 DeviceStatus LaggingDevice::query_fence(Fence fence) noexcept {
+  count_fence_query();
   Record& record = fences_[fence];
   record.polls = std::exchange(record.polled_at, order_.now()) == order_.now() ? record.polls + 1 : 1;
   if (order_.has_finished(record.point) || record.polls >= kPollsInAWait) return wait_fence(fence, kForever);

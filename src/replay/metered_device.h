@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 #include "absl/container/btree_map.h"
@@ -19,6 +20,7 @@ class MeteredDevice : public Device {
   explicit MeteredDevice(std::shared_ptr<Device> inner) : inner_(std::move(inner)), info_(inner_->info()) {}
 
   const DriverWork& work() const { return work_; }
+  std::uint64_t fence_queries() const { return fence_queries_; }
   // Device memory: pages on the host are not counted.
   std::size_t reserved() const { return reserved_; }
   std::size_t peak_reserved() const { return peak_reserved_; }
@@ -36,7 +38,10 @@ class MeteredDevice : public Device {
   DeviceStatus record_fence(Fence fence, Stream stream, std::uint64_t stream_id) noexcept override {
     return inner_->record_fence(fence, stream, stream_id);
   }
-  DeviceStatus query_fence(Fence fence) noexcept override { return inner_->query_fence(fence); }
+  DeviceStatus query_fence(Fence fence) noexcept override {
+    count_fence_query();
+    return inner_->query_fence(fence);
+  }
   DeviceStatus wait_fence(Fence fence, std::chrono::milliseconds timeout) noexcept override;
   DeviceStatus stream_wait_fence(Stream stream, Fence fence) noexcept override;
   DeviceStatus synchronize() noexcept override;
@@ -66,6 +71,7 @@ class MeteredDevice : public Device {
   Device& inner() const { return *inner_; }
   // 0 if no chunk starts there.
   std::size_t chunk_size(Address address) const;
+  void count_fence_query() { ++fence_queries_; }
   void count_host_wait() { ++work_.host_waits; }
   void count_tight_wait() { ++work_.tight_waits; }
 
@@ -86,6 +92,7 @@ class MeteredDevice : public Device {
   std::shared_ptr<Device> inner_;
   DeviceInfo info_;
   DriverWork work_;
+  std::uint64_t fence_queries_ = 0;
   std::size_t reserved_ = 0;
   std::size_t peak_reserved_ = 0;
   absl::flat_hash_map<Address, std::size_t> chunks_;

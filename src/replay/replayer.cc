@@ -67,6 +67,7 @@ class Replayer {
     mark_settled_steps(result_);
     result_.peak_reserved = meter_.peak_reserved();
     result_.work = meter_.work();
+    result_.fence_queries = meter_.fence_queries();
     result_.stats = subject_.stats();
     result_.plans = subject_.plans();
     return std::move(result_);

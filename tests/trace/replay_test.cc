@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "absl/strings/str_format.h"
 #include "trace/trace_text.h"
 #include "warmalloc/errors.h"
 #include "warmalloc/prices.h"
@@ -144,6 +145,26 @@ TEST(LaggingReplay, HoldsSharedBlocksForAsLongAsItLags) {
   EXPECT_EQ(reserved(0), 1);
   EXPECT_THAT(reserved(30), ::testing::AllOf(::testing::Ge(11), ::testing::Le(12)));  // Three events a block.
   EXPECT_EQ(reserved(ReplaySettings::kUntilWaitedFor), 100);
+}
+
+// Each block is shared with another stream, and there is a stream for every ten blocks.
+Trace blocks_shared_among_streams(int blocks) {
+  std::string text = kHeader;
+  for (int id = 0; id < blocks; ++id) {
+    text += absl::StrFormat("alloc,%d,4096,%d\nuse,%d,,%d\nfree,%d,,\n", id, id / 10, id, id / 10 + 1, id);
+  }
+  return parse(text);
+}
+
+TEST(LaggingReplay, TenTimesTheBlocksAndStreamsTakeAboutTenTimesTheQueriesOfFences) {
+  const Trace small = blocks_shared_among_streams(500);
+  const Trace large = blocks_shared_among_streams(5000);
+  const ReplaySettings settings{.lag = ReplaySettings::kUntilWaitedFor};
+  for (const PyTorchPolicy policy : {PyTorchPolicy::standard, PyTorchPolicy::expandable_segments}) {
+    const std::uint64_t few = replay_pytorch(small, policy, settings).fence_queries;
+    EXPECT_GT(few, 0);
+    EXPECT_LE(replay_pytorch(large, policy, settings).fence_queries, 12 * few);
+  }
 }
 
 }  // namespace

@@ -27,9 +27,7 @@ CachingAllocator::CachingAllocator(const Trace& trace, PyTorchPolicy policy, con
 
 CachingAllocator::~CachingAllocator() {
   static_cast<void>(device_.synchronize());
-  for (const auto& [stream, queue] : pending_) {
-    for (const Pending& pending : queue) static_cast<void>(device_.destroy_fence(pending.fence));
-  }
+  for (const Pending& pending : pending_) static_cast<void>(device_.destroy_fence(pending.fence));
 }
 
 void* CachingAllocator::allocate(std::size_t bytes, Stream stream, std::uint32_t pool) {
@@ -110,27 +108,23 @@ void CachingAllocator::record_fences(Address address) {
   for (const Stream stream : block.other_streams) {
     Device::Fence fence{};
     require(device_.create_fence(fence));
-    pending_[stream].push_back({fence, address});
+    pending_.push_back({fence, address});
     require(device_.record_fence(fence, stream, 0));
   }
 }
 
 void CachingAllocator::collect_pending(bool wait) {
   for (const Address address : std::exchange(freed_in_capture_, {})) record_fences(address);
-  for (auto entry = pending_.begin(); entry != pending_.end();) {
-    std::deque<Pending>& queue = entry->second;
-    for (; !queue.empty(); queue.pop_front()) {
-      const auto [fence, address] = queue.front();
-      const DeviceStatus status = wait ? device_.wait_fence(fence, Device::kForever) : device_.query_fence(fence);
-      if (status.code == DeviceStatus::Code::not_ready) break;
-      require(status);
-      require(device_.destroy_fence(fence));
-      Live& block = blocks_.at(address);
-      if (--block.fences != 0) continue;
-      block.cache->give_back(address);
-      blocks_.erase(address);
-    }
-    entry = queue.empty() ? pending_.erase(entry) : std::next(entry);
+  for (; !pending_.empty(); pending_.pop_front()) {
+    const auto [fence, address] = pending_.front();
+    const DeviceStatus status = wait ? device_.wait_fence(fence, Device::kForever) : device_.query_fence(fence);
+    if (status.code == DeviceStatus::Code::not_ready) break;
+    require(status);
+    require(device_.destroy_fence(fence));
+    Live& block = blocks_.at(address);
+    if (--block.fences != 0) continue;
+    block.cache->give_back(address);
+    blocks_.erase(address);
   }
 }
 

@@ -60,7 +60,8 @@ class CachingAllocator final : public Subject {
   const std::size_t address_range_;
   std::map<std::tuple<std::uint32_t, bool, Stream>, Segments> caches_;  // By pool, smallness and stream.
   absl::flat_hash_map<Address, Live> blocks_;
-  std::map<Stream, std::deque<Pending>> pending_;
+  // PyTorch polls a queue for each stream. A replay's streams all lag alike, so one queue gives the same answers.
+  std::deque<Pending> pending_;
   std::vector<Address> freed_in_capture_;
   absl::flat_hash_set<std::uint32_t> capturing_;
   absl::flat_hash_set<std::uint32_t> releasable_{0};
