@@ -114,6 +114,8 @@ class WARMALLOC_API SimulatedDevice : public Device {
   void destroy_stream(Stream stream);
   // Queues work that touches a range. Work that is captured does not run.
   void launch(Stream stream, const void* pointer, std::size_t bytes);
+  // Holds back the work queued on `stream` from now on until that queued on `other` so far has finished.
+  void wait_for_stream(Stream stream, Stream other);
   void finish(Stream stream);
   // Finishes destroyed streams too.
   void finish_all();

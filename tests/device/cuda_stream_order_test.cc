@@ -100,6 +100,21 @@ TEST_F(CudaOrderOnStandin, ACapturingStreamDoesNotWaitAndOthersGoOnWithoutBreaki
   must(device->free_pinned(host));
 }
 
+TEST_F(CudaOrderOnStandin, AGraphTouchesItsMemoryWhenAndWhereItIsLaunched) {
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  succeeds(cudaStreamBeginCapture(as_cuda(stream(0)), cudaStreamCaptureModeGlobal));
+  write(stream(0));
+  succeeds(cudaStreamEndCapture(as_cuda(stream(0)), &graph));
+  succeeds(cudaGraphInstantiate(&executable, graph, 0));
+  EXPECT_FALSE(write(stream(1)));
+  must(device->synchronize());
+  succeeds(cudaGraphLaunch(executable, as_cuda(stream(1))));
+  EXPECT_TRUE(write(stream(0)));
+  succeeds(cudaGraphExecDestroy(executable));
+  succeeds(cudaGraphDestroy(graph));
+}
+
 TEST_F(CudaOrderOnStandin, AnUnmapUnderQueuedWorkIsCountedAndFaults) {
   const long before = standin.figure("early_unmaps");
   const Address base = make().addresses(kPage);

@@ -50,6 +50,16 @@ TEST_F(LaggingStreams, AWaitCoversTheWorkBeforeTheRecordAndNoMore) {
   EXPECT_TRUE(device.is_busy(before, kMiB));
 }
 
+TEST_F(LaggingStreams, TheProgramsOwnWaitOrdersWorkAndIsNoCall) {
+  const void* before = work_on(first);
+  const std::uint64_t calls = device.calls();
+  device.wait_for_stream(second, first);
+  EXPECT_EQ(device.calls(), calls);
+  const void* after = work_on(first);
+  EXPECT_FALSE(device.is_busy_elsewhere(before, kMiB, second));
+  EXPECT_TRUE(device.is_busy_elsewhere(after, kMiB, second));
+}
+
 TEST_F(LaggingStreams, OrderPassesThroughAStreamOnlyFromItsWaitOn) {
   const void* memory = work_on(first);
   const Device::Fence too_early = make.fence_on(second);

@@ -80,6 +80,11 @@ void SimulatedDevice::launch(Stream stream, const void* pointer, std::size_t byt
   state_->timeline.launch(stream, range_of(pointer, bytes));
 }
 
+void SimulatedDevice::wait_for_stream(Stream stream, Stream other) {
+  const auto lock = state_->enter("wait_for_stream");
+  state_->timeline.wait_for_stream(stream, other);
+}
+
 void SimulatedDevice::finish(Stream stream) {
   const auto lock = state_->enter("finish");
   state_->timeline.finish(stream);

@@ -162,16 +162,22 @@ DeviceStatus Timeline::wait_fence(Device::Fence fence, bool timed) {
 
 DeviceStatus Timeline::stream_wait_fence(Stream stream, Device::Fence fence) {
   const auto entry = fences_.find(fence);
-  if (entry == fences_.end()) return refuse_dead(fence);
+  return entry == fences_.end() ? refuse_dead(fence) : add_wait(stream, entry->second);
+}
+
+void Timeline::wait_for_stream(Stream stream, Stream other) {
+  if (const std::shared_ptr<Queue> queue = find(other)) static_cast<void>(add_wait(stream, mark(queue)));
+}
+
+DeviceStatus Timeline::add_wait(Stream stream, const Mark& awaited) {
   const std::shared_ptr<Queue> queue = find(stream);
   if (!queue) return kDeadStream;
   if (queue->capturing) {
     violations_.add("the stream that is to wait is being captured", std::bit_cast<Address>(stream));
     return kCapturing;
   }
-  const Mark& awaited = entry->second;
   if (has_passed(awaited)) return {};
-  if (awaited.queue->capturing) violations_.add("the fence's stream is being captured", static_cast<Address>(fence));
+  if (awaited.queue->capturing) violations_.add("the fence's stream is being captured");
   if (awaited.queue != queue) queue->add_wait(extend(queue).time, awaited);
   return {};
 }

@@ -26,6 +26,7 @@ class Timeline {
   // The present end of the queue.
   Mark mark(const std::shared_ptr<Queue>& queue);
   void launch(Stream stream, Range range);
+  void wait_for_stream(Stream stream, Stream other);
   void finish(Stream stream);
   void finish_all();
   void set_blocked(Stream stream, bool blocked);
@@ -46,6 +47,7 @@ class Timeline {
  private:
   std::shared_ptr<Queue> new_queue();
   Mark extend(const std::shared_ptr<Queue>& queue);
+  DeviceStatus add_wait(Stream stream, const Mark& awaited);
   void finish_until(Queue& queue, std::uint64_t time);
   void run_on();
   DeviceStatus refuse_dead(Device::Fence fence);

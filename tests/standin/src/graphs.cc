@@ -55,7 +55,7 @@ CUresult Machine::end_capture(CUstream stream, CUgraph* graph) {
   if (capture.invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
   if (!graph) return CUDA_SUCCESS;
   *graph = new_handle_as<CUgraph>();
-  graphs_[Handle(*graph)] = std::move(capture.work);
+  graphs_[Handle(*graph)] = std::move(capture.graph);
   return CUDA_SUCCESS;
 }
 
@@ -85,9 +85,14 @@ CUresult Machine::instantiate_graph(CUgraphExec* executable, CUgraph graph) {
 CUresult Machine::launch_graph(CUgraphExec executable, CUstream stream) {
   const auto found = graphs_.find(Handle(executable));
   if (found == graphs_.end()) return CUDA_SUCCESS;
-  return submit(stream, [all = found->second] {
+  const CUresult result = submit(stream, [all = found->second.work] {
     for (const Work& work : all) work();
   });
+  if (result) return result;
+  for (const Touch& touch : found->second.touches) {
+    note_access(find_queue(stream), touch.address, touch.size, touch.writes);
+  }
+  return result;
 }
 
 CUresult Machine::destroy_graph(Handle graph) {

@@ -44,8 +44,9 @@ void Machine::block_until(const Point& point) {
 
 // Call it once the work is queued. It finds a race whichever of the two would run first, and at any size.
 void Machine::note_access(const std::shared_ptr<Queue>& queue, Address address, std::size_t size, bool writes) {
+  if (queue->capture) return captures_.at(queue->capture).graph.touches.push_back({address, size, writes});
   const Access access{address, address + size, writes, end_of(queue)};
-  if (queue->capture || is_reached(access.done)) return;
+  if (is_reached(access.done)) return;
   const auto races = [&](const Access& other) {
     if (other.end <= access.begin || access.end <= other.begin || !(writes || other.writes)) return false;
     if (other.done.queue == queue || is_reached(other.done)) return false;
@@ -149,7 +150,7 @@ CUresult Machine::submit(CUstream stream, Work work) {
   std::shared_ptr<Queue> queue;
   if (CUresult error = open_queue(stream, queue)) return error;
   if (queue->capture) {
-    captures_.at(queue->capture).work.push_back(std::move(work));
+    captures_.at(queue->capture).graph.work.push_back(std::move(work));
   } else {
     enqueue(queue, std::move(work));
   }
