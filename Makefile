@@ -65,8 +65,9 @@ format:
 
 docs:
 	@scripts/install-deps build test
-	@$(call build,debug) --target options_test
+	@$(call build,debug) --target options_test stats_test
 	WARMALLOC_UPDATE_DOCS=1 build/debug/tests/options/options_test --gtest_filter='OptionsPage.*'
+	WARMALLOC_UPDATE_DOCS=1 build/debug/tests/stats/stats_test
 
 sanitize: asan tsan
 

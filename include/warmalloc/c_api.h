@@ -61,7 +61,8 @@ WARMALLOC_API int warmalloc_declare_permanent_stream(int device, void* stream);
 WARMALLOC_API int warmalloc_retire_stream(int device, void* stream);
 
 /* The two structures below only ever grow at the end. Pass sizeof(*out) as `size`: the library writes that many bytes,
- * with zeros for members that it is too old to know. The members are those of warmalloc/stats.h. */
+ * with zeros for members that it is too old to know. warmalloc/stat_table.h and warmalloc/stats.h describe the
+ * members. */
 
 typedef struct warmalloc_stats {
   uint64_t allocated;
@@ -93,6 +94,14 @@ typedef struct warmalloc_stats {
   const char* strategy; /* Both texts last as long as the process. */
   const char* phase;
   char no_plan_reason[256];
+  uint64_t handles;
+  uint64_t handles_mapped;
+  uint64_t stream_waits;
+  uint64_t recoveries;
+  double driver_seconds;
+  uint64_t driver_time_is_priced; /* 0 or 1. */
+  uint64_t settled_driver_calls;
+  char driver_call_reason[256];
 } warmalloc_stats;
 
 typedef struct warmalloc_memory_info {

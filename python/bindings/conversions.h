@@ -46,18 +46,19 @@ py::object make_record(const char* name, Fields... fields) {
 
 #define WARMALLOC_FIELD(name) py::arg(#name) = from.name  // NOLINT(bugprone-macro-parentheses)
 
+template <typename Value>
+py::object number_or_name(const Value& value) {
+  if constexpr (std::is_enum_v<Value>) {
+    return py::str(to_string(value));
+  } else {
+    return py::cast(value);
+  }
+}
+
 inline py::object to_python(const Stats& from) {
-  return make_record("Stats", py::arg("strategy") = to_string(from.strategy), py::arg("phase") = to_string(from.phase),
-                     WARMALLOC_FIELD(requested), WARMALLOC_FIELD(allocated), WARMALLOC_FIELD(pending),
-                     WARMALLOC_FIELD(reserved), WARMALLOC_FIELD(on_host), WARMALLOC_FIELD(max_requested),
-                     WARMALLOC_FIELD(max_allocated), WARMALLOC_FIELD(max_reserved), WARMALLOC_FIELD(max_on_host),
-                     WARMALLOC_FIELD(max_allocated_in_warmup), WARMALLOC_FIELD(max_allocated_after_warmup),
-                     WARMALLOC_FIELD(max_reserved_in_warmup), WARMALLOC_FIELD(max_reserved_after_warmup),
-                     WARMALLOC_FIELD(limit), WARMALLOC_FIELD(reserve_floor), WARMALLOC_FIELD(address_space),
-                     WARMALLOC_FIELD(allocations), WARMALLOC_FIELD(frees), WARMALLOC_FIELD(driver_calls),
-                     WARMALLOC_FIELD(waits), WARMALLOC_FIELD(out_of_memory_errors), WARMALLOC_FIELD(large_requests),
-                     WARMALLOC_FIELD(planned_requests), WARMALLOC_FIELD(plan_share), WARMALLOC_FIELD(pages_moved),
-                     WARMALLOC_FIELD(plans_made), WARMALLOC_FIELD(no_plan_reason));
+#define WARMALLOC_STAT_FIELD(type, member, initial, description) , py::arg(#member) = number_or_name(from.member)
+  return make_record("Stats" WARMALLOC_STAT_TABLE(WARMALLOC_STAT_FIELD));
+#undef WARMALLOC_STAT_FIELD
 }
 
 inline py::object to_python(const MemoryInfo& from) {

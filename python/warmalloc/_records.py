@@ -3,47 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Strategy = Literal["planned", "auto_growth", "auto_growth_v2", "cuda_malloc_async"]
-
-
-@dataclass(frozen=True)
-class Stats:
-    """One device's statistics. Peaks count from the start, or from `reset_peak_stats`."""
-
-    strategy: Strategy  # The one in use, which differs from the option after a fallback.
-    phase: Literal["warmup", "steady", "planned"]
-
-    requested: int  # Live blocks, as asked for.
-    allocated: int  # Live blocks, rounded up to the alignment.
-    pending: int  # Freed blocks that still wait for a stream passed to record_stream.
-    reserved: int  # Device memory held from the driver.
-    on_host: int  # Host memory that stands in for device memory. Not part of `reserved`.
-
-    max_requested: int
-    max_allocated: int
-    max_reserved: int
-    max_on_host: int
-    max_allocated_in_warmup: int
-    max_allocated_after_warmup: int
-    max_reserved_in_warmup: int
-    max_reserved_after_warmup: int
-
-    limit: int  # The quota in force; 0 if there is none.
-    reserve_floor: int  # What reserve() keeps claimed.
-    address_space: int
-
-    allocations: int
-    frees: int
-    driver_calls: int
-    waits: int
-    out_of_memory_errors: int
-
-    large_requests: int
-    planned_requests: int
-    plan_share: float  # Of the large requests since the current plans were made, the share served from them.
-    pages_moved: int
-    plans_made: int
-    no_plan_reason: str  # Empty while there is a plan.
+from warmalloc._stats import Stats as Stats
+from warmalloc._stats import Strategy as Strategy
 
 
 @dataclass(frozen=True)

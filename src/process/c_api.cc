@@ -7,6 +7,7 @@
 #include <exception>
 #include <new>
 #include <string>
+#include <type_traits>
 
 #include "process/registry.h"
 #include "warmalloc/process.h"
@@ -81,39 +82,22 @@ int fill(Structure* out, size_t size, const Source& source) noexcept {
   });
 }
 
+template <class To, class From>
+void copy_member(To& to, const From& from) {
+  if constexpr (std::is_enum_v<From>) {
+    to = to_string(from);
+  } else if constexpr (std::is_array_v<To>) {
+    std::snprintf(to, sizeof to, "%s", from.c_str());
+  } else {
+    to = from;
+  }
+}
+
 warmalloc_stats to_c(const warmalloc::Stats& stats) {
-  warmalloc_stats out = {
-      .allocated = stats.allocated,
-      .reserved = stats.reserved,
-      .max_allocated = stats.max_allocated,
-      .max_reserved = stats.max_reserved,
-      .requested = stats.requested,
-      .pending = stats.pending,
-      .on_host = stats.on_host,
-      .max_requested = stats.max_requested,
-      .max_on_host = stats.max_on_host,
-      .max_allocated_in_warmup = stats.max_allocated_in_warmup,
-      .max_allocated_after_warmup = stats.max_allocated_after_warmup,
-      .max_reserved_in_warmup = stats.max_reserved_in_warmup,
-      .max_reserved_after_warmup = stats.max_reserved_after_warmup,
-      .limit = stats.limit,
-      .reserve_floor = stats.reserve_floor,
-      .address_space = stats.address_space,
-      .allocations = stats.allocations,
-      .frees = stats.frees,
-      .driver_calls = stats.driver_calls,
-      .waits = stats.waits,
-      .out_of_memory_errors = stats.out_of_memory_errors,
-      .large_requests = stats.large_requests,
-      .planned_requests = stats.planned_requests,
-      .pages_moved = stats.pages_moved,
-      .plans_made = stats.plans_made,
-      .plan_share = stats.plan_share,
-      .strategy = to_string(stats.strategy),
-      .phase = to_string(stats.phase),
-      .no_plan_reason = {},
-  };
-  stats.no_plan_reason.copy(out.no_plan_reason, sizeof out.no_plan_reason - 1);
+  warmalloc_stats out{};
+#define WARMALLOC_COPY_STAT(type, member, initial, description) copy_member(out.member, stats.member);
+  WARMALLOC_STAT_TABLE(WARMALLOC_COPY_STAT)
+#undef WARMALLOC_COPY_STAT
   return out;
 }
 

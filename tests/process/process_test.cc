@@ -217,6 +217,13 @@ TEST(CInterface, StatisticsServeOlderAndNewerCallers) {
   });
 }
 
+TEST(CInterface, StatisticsKeepTheirReleasedPlaces) {
+  EXPECT_EQ(offsetof(warmalloc_stats, requested), 32U);
+  EXPECT_EQ(offsetof(warmalloc_stats, plan_share), 200U);
+  EXPECT_EQ(offsetof(warmalloc_stats, no_plan_reason), 224U);
+  EXPECT_EQ(offsetof(warmalloc_stats, handles), 480U);
+}
+
 TEST(CInterface, DeclaredStreamsHitTheCacheWithoutTheDriver) {
   in_new_process([] {
     const Stream stream = simulator().create_stream();

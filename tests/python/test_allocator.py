@@ -68,11 +68,17 @@ def test_a_block_waits_for_a_recorded_stream():
     assert device.violations() == []
 
 
-@pytest.mark.parametrize("record", [warmalloc.Stats, warmalloc.MemoryInfo, warmalloc.BlockInfo, warmalloc.ChunkInfo])
+@pytest.mark.parametrize("record", [warmalloc.MemoryInfo, warmalloc.BlockInfo, warmalloc.ChunkInfo])
 def test_records_have_every_member_of_the_header(record):
     header = (warmalloc.include_dir() / "warmalloc/stats.h").read_text()
     body = re.search(rf"struct {record.__name__} {{(.*?)\n}};", header, re.S)[1]
     assert [field.name for field in dataclasses.fields(record)] == re.findall(r"^  [^/ ]+ (\w+)[ ;]", body, re.M)
+
+
+def test_every_statistic_arrives_with_its_declared_type(allocator):
+    stats = allocator.stats()
+    for field in dataclasses.fields(stats):
+        assert type(getattr(stats, field.name)) is type(field.default), field.name
 
 
 def test_out_of_memory_is_a_memory_error_with_details(allocator):

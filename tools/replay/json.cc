@@ -6,6 +6,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
+#include <type_traits>
 
 #include "text.h"
 
@@ -32,6 +33,23 @@ Json per_step(const ReplayResult& result, std::uint64_t ReplayStep::*counter) {
     total += static_cast<double>(step.*counter);
   }
   return steps > 0 ? Json(total / steps) : Json();
+}
+
+template <class Value>
+Json number_or_name(const Value& value) {
+  if constexpr (std::is_enum_v<Value>) {
+    return to_string(value);
+  } else {
+    return value;
+  }
+}
+
+Json describe(const Stats& stats) {
+  Json json;
+#define WARMALLOC_STAT_KEY(type, member, initial, description) json[#member] = number_or_name(stats.member);
+  WARMALLOC_STAT_TABLE(WARMALLOC_STAT_KEY)
+#undef WARMALLOC_STAT_KEY
+  return json;
 }
 
 Json describe(const ReplayStep& step) {
@@ -70,7 +88,7 @@ Json describe(const Outcome& outcome, const Report& report) {
   const auto after_warmup = [&](std::uint64_t Stats::*counter) {
     return result.warmup_end ? Json(stats.*counter - result.stats_at_warmup_end.*counter) : Json();
   };
-  Json json;
+  Json json = describe(stats);
   json["strategy"] = outcome.contender.name();
   json["strategy_used"] = outcome.contender.model ? outcome.contender.name() : to_string(stats.strategy);
   json["device"] = report.device;
@@ -78,34 +96,19 @@ Json describe(const Outcome& outcome, const Report& report) {
   json["out_of_memory"] = result.completed ? Json() : Json(result.out_of_memory);
   json["events"] = result.events;
   json["warmup_end"] = or_null(result.warmup_end);
-  json["max_requested"] = stats.max_requested;
-  json["max_allocated"] = stats.max_allocated;
-  json["max_reserved"] = stats.max_reserved;
-  json["max_allocated_in_warmup"] = stats.max_allocated_in_warmup;
-  json["max_allocated_after_warmup"] = stats.max_allocated_after_warmup;
-  json["max_reserved_in_warmup"] = stats.max_reserved_in_warmup;
-  json["max_reserved_after_warmup"] = stats.max_reserved_after_warmup;
-  json["max_on_host"] = stats.max_on_host;
-  json["allocations"] = stats.allocations;
-  json["frees"] = stats.frees;
-  json["driver_calls"] = stats.driver_calls;
   json["driver_calls_after_warmup"] = after_warmup(&Stats::driver_calls);
   json["driver_calls_per_step"] = per_step(result, &ReplayStep::driver_calls);
-  json["waits"] = stats.waits;
   json["waits_after_warmup"] = after_warmup(&Stats::waits);
   json["waits_per_step"] = per_step(result, &ReplayStep::waits);
   json["settled_steps"] = result.settled_steps;
   json["busy_steps"] = result.busy_steps;
-  json["pages_moved"] = stats.pages_moved;
-  json["plans_made"] = stats.plans_made;
-  json["plan_share"] = stats.plan_share;
-  json["no_plan_reason"] = stats.no_plan_reason;
   const UsualSteps steps(result);
   const auto add_work = [&](const std::string& key, auto figure) {
     json[key] = result.work.*figure;
     json[key + "_per_settled_step"] = steps.settled ? Json(steps.mean(figure)) : Json();
   };
   add_work("driver_seconds", &DriverWork::seconds);
+  json["driver_time_is_priced"] = true;  // Also on a GPU, so that the rows compare.
   add_work("handles_mapped", &DriverWork::handles_mapped);
   add_work("host_waits", &DriverWork::host_waits);
   add_work("stream_waits", &DriverWork::stream_waits);
