@@ -5,6 +5,7 @@
 #include "warmalloc/buffer.h"
 #include "warmalloc/device.h"
 #include "warmalloc/errors.h"
+#include "warmalloc/explanation.h"
 #include "warmalloc/log.h"
 #include "warmalloc/options.h"
 #include "warmalloc/prices.h"

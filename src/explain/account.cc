@@ -1,0 +1,85 @@
+#include "explain/account.h"
+
+#include <algorithm>
+#include <map>
+
+namespace warmalloc::internal {
+namespace {
+
+// The bytes of the chunk's handles that hold nothing but free memory.
+std::size_t releasable_bytes(const ChunkInfo& chunk, const std::vector<Address>& seams) {
+  const Address chunk_end = chunk.address + chunk.size;
+  std::size_t bytes = 0;
+  const auto add_run = [&](Address begin, Address end) {
+    const auto first = std::lower_bound(seams.begin(), seams.end(), begin);
+    const auto past_last = std::upper_bound(seams.begin(), seams.end(), end);
+    const bool has_seam = first != past_last;
+    if (begin != chunk.address) begin = has_seam ? *first : end;
+    if (end != chunk_end) end = has_seam ? *(past_last - 1) : begin;
+    bytes += excess(end, begin);
+  };
+  Address free_from = chunk.address;
+  for (const BlockInfo& block : chunk.blocks) {
+    if (block.state == BlockState::free) continue;
+    add_run(free_from, block.address);
+    free_from = block.address + block.size;
+  }
+  add_run(free_from, chunk_end);
+  return bytes;
+}
+
+void add_private(Inventory& inventory, const BlockInfo& block) {
+  MemoryAccount& account = inventory.account;
+  (block.state == BlockState::allocated ? account.pools_live : account.pools_idle) += block.size;
+  if (block.state == BlockState::allocated) inventory.live_blocks.push_back(block);
+}
+
+void add_shared(Inventory& inventory, const ChunkInfo& chunk, const Survey& survey) {
+  MemoryAccount& account = inventory.account;
+  std::size_t free = 0;
+  for (const BlockInfo& block : chunk.blocks) {
+    if (block.state == BlockState::free) free += block.size;
+    if (block.state == BlockState::pending) account.pending += block.size;
+    if (block.state != BlockState::allocated) continue;
+    account.live += block.size;
+    inventory.live_blocks.push_back(block);
+  }
+  const std::size_t releasable = releasable_bytes(chunk, survey.seams);
+  account.pinned += free - releasable;
+  if (chunk.stream != survey.stream) account.other_streams += releasable;
+}
+
+}  // namespace
+
+Inventory take_inventory(const Survey& survey, const std::vector<ChunkInfo>& segments) {
+  Inventory inventory;
+  std::map<Address, std::size_t> from_elsewhere;
+  for (const ChunkInfo& segment : segments) {
+    for (const BlockInfo& block : segment.blocks) add_private(inventory, block);
+    from_elsewhere.emplace(segment.address, segment.size);
+  }
+  for (const ChunkInfo& chunk : survey.chunks) {
+    if (chunk.pool == PoolId::none) {
+      add_shared(inventory, chunk, survey);
+      continue;
+    }
+    for (const BlockInfo& block : chunk.blocks) {
+      const bool is_segment = block.state == BlockState::allocated && from_elsewhere.erase(block.address) != 0;
+      if (!is_segment) add_private(inventory, block);
+    }
+  }
+
+  MemoryAccount& account = inventory.account;
+  account.device_total = survey.figures.device_total;
+  account.on_host = survey.on_host;
+  std::size_t held = survey.figures.reserved;
+  for (const auto& [address, size] : from_elsewhere) held += size;
+  // Not all idle memory has an address, so it is what the other parts leave.
+  account.idle = excess(held + account.on_host, account.live + account.pools_live + account.pools_idle +
+                                                    account.pending + account.pinned + account.other_streams);
+  account.free = std::min(survey.figures.device_free, excess(account.device_total, held));
+  account.outside = excess(account.device_total, held + account.free);
+  return inventory;
+}
+
+}  // namespace warmalloc::internal

@@ -1,0 +1,134 @@
+#include "explain/growth.h"
+
+#include <algorithm>
+#include <map>
+
+namespace warmalloc::internal {
+namespace {
+
+using Valley = GrowthFinder::Valley;
+
+// A job's first steps also leave blocks behind: gradients, an optimizer's state, workspaces.
+constexpr std::size_t kMinSteps = 5;
+// A step on a short batch falls less far than one on a long batch, by up to this factor.
+constexpr std::size_t kFallSpread = 4;
+// A step takes up to this many times as long as usual, and a group skips up to this many of its turns.
+constexpr std::size_t kIrregularity = 2;
+// A step gives back at least this many times what it keeps. A layer of a forward pass keeps most of what it takes.
+constexpr std::size_t kMinFallPerRise = 2;
+
+std::size_t live_before(const RequestLog& log, std::size_t request) {
+  return request < log.requests.size() ? log.requests[request].live_before : log.live_now;
+}
+
+std::size_t live_after(const RequestLog& log, std::size_t request) {
+  return live_before(log, request) + (request < log.requests.size() ? log.requests[request].size : 0);
+}
+
+std::size_t deepest_fall(const RequestLog& log) {
+  std::size_t peak = 0;
+  std::size_t deepest = 0;
+  for (std::size_t request = 0; request <= log.requests.size(); ++request) {
+    deepest = std::max(deepest, excess(peak, live_before(log, request)));
+    peak = std::max(peak, live_after(log, request));
+  }
+  return deepest;
+}
+
+// The lowest points between falls and rises of at least `depth`.
+std::vector<Valley> find_valleys(const RequestLog& log, std::size_t depth) {
+  std::vector<Valley> valleys;
+  std::size_t peak = 0;
+  bool falling = false;
+  for (std::size_t request = 0; request <= log.requests.size(); ++request) {
+    const std::size_t live = live_before(log, request);
+    if (!falling && peak >= live + depth) {
+      falling = true;
+      valleys.push_back({request, live, peak - live});
+    } else if (falling && live < valleys.back().live) {
+      valleys.back() = {request, live, peak - live};
+    }
+    const std::size_t after = live_after(log, request);
+    if (falling && after >= valleys.back().live + depth) {
+      falling = false;
+      peak = 0;
+    }
+    if (!falling) peak = std::max(peak, after);
+  }
+  return valleys;
+}
+
+// Whether there are enough steps, and the job is still making such steps.
+bool are_current(const std::vector<Valley>& valleys, std::size_t now) {
+  if (valleys.size() < kMinSteps) return false;
+  std::size_t longest = 0;
+  for (std::size_t step = valleys.size() - kMinSteps + 1; step < valleys.size(); ++step) {
+    longest = std::max(longest, valleys[step].request - valleys[step - 1].request);
+  }
+  return now - valleys.back().request <= kIrregularity * longest;
+}
+
+// The deepest teeth that go on until now. Those of an evaluation loop are shallower than those of the training before.
+std::vector<Valley> find_steps(const RequestLog& log) {
+  for (std::size_t depth = deepest_fall(log) / kFallSpread; depth > 0; depth /= kFallSpread) {
+    std::vector<Valley> valleys = find_valleys(log, depth);
+    if (are_current(valleys, log.requests.size())) return valleys;
+  }
+  return {};
+}
+
+// A step may have several teeth, as with accumulated gradients. This is how many lie between a group's blocks.
+std::size_t usual_stride(const std::map<std::size_t, std::size_t>& bytes_by_step) {
+  std::vector<std::size_t> gaps;
+  for (auto later = bytes_by_step.rbegin(); gaps.size() + 1 < kMinSteps; ++later) {
+    gaps.push_back(later->first - std::next(later)->first);
+  }
+  std::sort(gaps.begin(), gaps.end());
+  return gaps[gaps.size() / 2];
+}
+
+// Of the `count` valleys that end with valley `last`.
+std::size_t lowest(const std::vector<Valley>& valleys, std::size_t last, std::size_t count) {
+  return std::ranges::min(std::span(valleys).first(last + 1).last(std::min(count, last + 1)), {}, &Valley::live).live;
+}
+
+}  // namespace
+
+GrowthFinder::GrowthFinder(const RequestLog& log) : valleys_(find_steps(log)) {
+  // What comes before the first valley is mostly the weights, and what comes after the last may yet be freed.
+  for (std::size_t step = 1; step < valleys_.size(); ++step) {
+    for (std::size_t index = valleys_[step - 1].request; index < valleys_[step].request; ++index) {
+      const RequestLog::Request& request = log.requests[index];
+      largest_request_ = std::max(largest_request_, request.size);
+      if (request.survivor != 0) step_of_.emplace(request.survivor, step);
+    }
+  }
+}
+
+Growth GrowthFinder::growth_of(std::span<const BlockInfo> live_blocks) const {
+  std::map<std::size_t, std::size_t> bytes_by_step;
+  for (const BlockInfo& block : live_blocks) {
+    if (const auto found = step_of_.find(block.address); found != step_of_.end()) {
+      bytes_by_step[found->second] += block.size;
+    }
+  }
+  if (bytes_by_step.size() < kMinSteps) return {};
+
+  const std::size_t reach = kIrregularity * usual_stride(bytes_by_step);
+  const std::size_t last = valleys_.size() - 1;
+  std::size_t first = last;
+  Growth growth;
+  for (auto step = bytes_by_step.rbegin(); step != bytes_by_step.rend() && first - step->first <= reach; ++step) {
+    first = step->first;
+    ++growth.steps;
+    growth.bytes += step->second;
+  }
+  if (growth.steps < kMinSteps) return {};
+
+  // A queue of the latest results also holds something of every step, but the valleys stay level.
+  const std::size_t rise = excess(lowest(valleys_, last, reach), lowest(valleys_, first - 1, reach));
+  const std::size_t fall = std::ranges::max(std::span(valleys_).subspan(first), {}, &Valley::fall).fall;
+  return 2 * rise >= growth.bytes && fall >= kMinFallPerRise * (rise / growth.steps) ? growth : Growth{};
+}
+
+}  // namespace warmalloc::internal

@@ -1,0 +1,42 @@
+// A copy of all that an explanation needs to know of an allocator. The rest of this folder is pure functions of it.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "support/units.h"
+#include "warmalloc/errors.h"
+#include "warmalloc/stats.h"
+
+namespace warmalloc::internal {
+
+// The latest large requests, oldest first.
+struct RequestLog {
+  struct Request {
+    std::size_t size = 0;
+    std::size_t live_before = 0;  // The bytes of the large blocks that were live when it was made.
+    Address survivor = 0;         // Its block, if that is still live.
+  };
+
+  std::vector<Request> requests;
+  std::size_t live_now = 0;
+};
+
+struct Survey {
+  OutOfMemory::Details figures;  // `request` is 0 unless one was refused.
+  Stream stream = nullptr;       // The request's.
+  std::size_t on_host = 0;
+  std::size_t headroom = 0;
+  Strategy strategy = Strategy::planned;
+  bool page_moves = true;
+  bool capture_open = false;
+  bool lacks_addresses = false;
+
+  std::vector<ChunkInfo> chunks;
+  // Ascending addresses inside chunks at which one physical handle ends and the next begins. The driver takes back only
+  // whole handles.
+  std::vector<Address> seams;
+  RequestLog log;
+};
+
+}  // namespace warmalloc::internal

@@ -1,0 +1,149 @@
+#include "explain/text.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "support/format.h"
+
+namespace warmalloc::internal {
+namespace {
+
+using Cause = OutOfMemory::Cause;
+
+// These keep the text on one screen.
+constexpr std::size_t kMaxGroups = 4;
+constexpr std::size_t kMaxOriginLines = 6;
+constexpr std::size_t kMaxAdvice = 3;
+
+std::string row(std::size_t bytes, const std::string& label) {
+  return absl::StrFormat("\n%13s  %s", format_bytes(bytes), label);
+}
+
+std::string refuser(const Survey& survey) {
+  const OutOfMemory::Details& figures = survey.figures;
+  const std::string card =
+      absl::StrFormat("%s of its %s free", format_bytes(figures.device_free), format_bytes(figures.device_total));
+  if (survey.lacks_addresses) return "The driver gave no more virtual addresses; the card has " + card + ".";
+  if (figures.cause == Cause::limit) {
+    return absl::StrFormat("That would pass the limit of %s; the card has %s.", format_bytes(figures.limit), card);
+  }
+  if (figures.cause == Cause::headroom) {
+    return absl::StrFormat("The card has %s, and must keep a headroom of %s.", card, format_bytes(survey.headroom));
+  }
+  return "The card has " + card + ".";
+}
+
+std::string culprit_in_words(const Explanation& explanation) {
+  const MemoryAccount& account = explanation.account;
+  switch (explanation.culprit) {
+    case Culprit::none: break;
+    case Culprit::request: return "the request itself, which would not fit even with nothing else allocated";
+    case Culprit::addresses: return "a lack of virtual addresses, not of memory";
+    case Culprit::growth:
+      return absl::StrFormat("growth, as in a leak: each of the last %d steps has left blocks behind, %s in all",
+                             explanation.growth.steps, format_bytes(explanation.growth.bytes));
+    case Culprit::live: return "the job's live blocks, which hold " + format_bytes(account.live + account.pools_live);
+    case Culprit::pools_idle: return format_bytes(account.pools_idle) + " that lie idle in private pools";
+    case Culprit::pending: return format_bytes(account.pending) + " of freed blocks that wait for another stream";
+    case Culprit::pinned: return format_bytes(account.pinned) + " of free memory that live blocks pin in place";
+    case Culprit::other_streams: return format_bytes(account.other_streams) + " that are cached for other streams";
+    case Culprit::idle: return format_bytes(account.idle) + " of idle memory that could not be used or released";
+    case Culprit::outside: return format_bytes(account.outside) + " in use outside this allocator";
+  }
+  return {};
+}
+
+std::string account_in_words(const MemoryAccount& account) {
+  std::string text = "\nThe card's " + format_bytes(account.device_total);
+  if (account.on_host != 0) text += ", and " + format_bytes(account.on_host) + " on the host";
+  text += ':';
+  const auto add = [&](std::size_t bytes, const char* label) {
+    if (bytes != 0) text += row(bytes, label);
+  };
+  add(account.live, "live blocks");
+  add(account.pools_live, "live blocks in private pools");
+  add(account.pools_idle, "idle in private pools, such as those of CUDA graphs");
+  add(account.pending, "freed, but waiting for another stream");
+  add(account.pinned, "free, but pinned by live blocks beside it");
+  add(account.other_streams, "cached for other streams");
+  add(account.idle, "cached and idle");
+  add(account.outside, "outside this allocator: contexts, libraries, other processes");
+  add(account.free, "free");
+  return text;
+}
+
+// The largest, but one that grows takes the last place however small it is.
+std::vector<const BlockGroup*> groups_to_show(const std::vector<BlockGroup>& groups) {
+  std::vector<const BlockGroup*> shown;
+  for (std::size_t rank = 0; rank < std::min(groups.size(), kMaxGroups); ++rank) shown.push_back(&groups[rank]);
+  const auto growing = std::ranges::max_element(groups, {}, [](const BlockGroup& group) { return group.growth.bytes; });
+  if (!shown.empty() && &*growing > shown.back()) shown.back() = &*growing;
+  return shown;
+}
+
+std::string group_in_words(const BlockGroup& group) {
+  std::string label =
+      absl::StrFormat("%d block%s of %s", group.count, group.count == 1 ? "" : "s", format_bytes(group.smallest));
+  if (format_bytes(group.largest) != format_bytes(group.smallest)) label += " to " + format_bytes(group.largest);
+  if (group.growth.steps != 0) label += absl::StrFormat(", grown in each of the last %d steps", group.growth.steps);
+  return row(group.bytes, label);
+}
+
+std::string origin_in_words(std::string_view origin, std::size_t max_lines) {
+  std::string text;
+  for (std::size_t line = 0; line < max_lines && !origin.empty(); ++line) {
+    const std::size_t end = std::min(origin.find('\n'), origin.size());
+    text.append(line == 0 ? "\n                 at " : "\n               from ").append(origin.substr(0, end));
+    origin.remove_prefix(std::min(end + 1, origin.size()));
+  }
+  return text;
+}
+
+std::string groups_in_words(const std::vector<BlockGroup>& groups) {
+  if (groups.empty()) return {};
+  const std::vector<const BlockGroup*> shown = groups_to_show(groups);
+  // Each group gets its innermost call. The lines that are left go to one that grows, or else to the largest.
+  const BlockGroup* foremost = std::ranges::max(shown, {}, [](const BlockGroup* it) { return it->growth.bytes; });
+  std::string text = "\nThe largest groups of live blocks:";
+  for (const BlockGroup* group : shown) {
+    const std::size_t lines = group == foremost ? kMaxOriginLines + 1 - shown.size() : 1;
+    text += group_in_words(*group) + origin_in_words(group->origin, lines);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string headline(const Survey& survey) {
+  const OutOfMemory::Details& figures = survey.figures;
+  const std::string allocated = format_bytes(figures.allocated);
+  const std::string reserved = format_bytes(figures.reserved);
+  if (figures.request == 0) {
+    const std::string limit = figures.limit != 0 ? ", under a limit of " + format_bytes(figures.limit) : "";
+    return absl::StrFormat("warmalloc: device %d has %s allocated and %s reserved%s.", figures.device, allocated,
+                           reserved, limit);
+  }
+  return absl::StrFormat(
+      "warmalloc: out of memory on device %d: requested %s, with %s allocated, %s reserved and a largest free block of "
+      "%s. %s",
+      figures.device, format_bytes(figures.request), allocated, reserved, format_bytes(figures.largest_free_block),
+      refuser(survey));
+}
+
+std::string to_text(const Survey& survey, const Explanation& explanation) {
+  std::string text = headline(survey);
+  if (explanation.culprit != Culprit::none) {
+    text += explanation.request != 0 ? "\nThe cause is " : "\nWhat stands out is ";
+    text += culprit_in_words(explanation) + '.';
+  }
+  text += account_in_words(explanation.account) + groups_in_words(explanation.groups);
+  for (std::size_t rank = 0; rank < std::min(explanation.advice.size(), kMaxAdvice); ++rank) {
+    text += (rank == 0 ? "\nTry " : "\nOr try ") + explanation.advice[rank] + '.';
+  }
+  return text;
+}
+
+}  // namespace warmalloc::internal

@@ -1,0 +1,1 @@
+warmalloc_add_test(explain_test findings_test.cc)
