@@ -9,7 +9,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHE
 build = $(configure) && cmake --build --preset $(1)
 
 .NOTPARALLEL:
-.PHONY: all demo wheel test test-torch test-install test-no-cuda test-gpu-check gpu-check-bundle lint format docs sanitize asan tsan fuzz bench figures clean
+.PHONY: all demo wheel test test-torch test-frameworks test-install test-no-cuda test-gpu-check gpu-check-bundle lint format docs sanitize asan tsan fuzz bench figures clean
 
 # A user's newer compiler may have new warnings, which should not stop the library from building.
 WERROR ?= OFF
@@ -36,6 +36,9 @@ test-torch:
 	@$(call configure,test)
 	scripts/test-torch
 
+test-frameworks:
+	scripts/test-frameworks
+
 test-install:
 	@scripts/install-deps build test python
 	build/venv/bin/pytest tests/install
@@ -60,7 +63,7 @@ lint:
 
 format:
 	@scripts/install-deps python lint
-	find bench include python src tests tools -regex '.*\.\(c\|cc\|cu\|h\)' -exec clang-format -i {} +
+	find bench examples include python src tests tools -regex '.*\.\(c\|cc\|cu\|h\)' -exec clang-format -i {} +
 	build/venv/bin/ruff format .
 
 docs:

@@ -34,6 +34,8 @@ configure_file(cmake/warmalloc-config.cmake.in warmalloc-config.cmake @ONLY)
 write_basic_package_version_file(warmalloc-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/warmalloc-config.cmake ${PROJECT_BINARY_DIR}/warmalloc-config-version.cmake
         DESTINATION ${package_dir})
+install(FILES cmake/warmalloc-libtorch.cmake DESTINATION ${package_dir})
+install(DIRECTORY python/warmalloc/torch/csrc/ DESTINATION ${package_dir}/libtorch)
 
 # Its paths are relative, so that the installed tree can move.
 file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})

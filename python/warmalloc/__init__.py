@@ -20,6 +20,7 @@ from warmalloc._records import BlockInfo, ChunkInfo, MemoryInfo, OptionValue, St
 
 if TYPE_CHECKING:
     from warmalloc import cupy as cupy
+    from warmalloc import onnxruntime as onnxruntime
     from warmalloc import torch as torch
     from warmalloc._core import (
         Allocator,
@@ -46,7 +47,7 @@ else:
     # The extension loads on first use. Until then no CUDA runtime is in the process, so a framework gets the copy
     # that it ships, and the commands that need none work without.
     def __getattr__(name: str) -> object:
-        if name in ("cupy", "torch"):
+        if name in ("cupy", "onnxruntime", "torch"):
             return importlib.import_module(f"warmalloc.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'warmalloc' has no attribute {name!r}")
