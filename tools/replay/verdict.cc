@@ -111,7 +111,7 @@ std::string verdict(const Report& report) {
     clauses += std::string(clauses.empty() ? "" : "; ") + "against " +
                (standard ? "PyTorch's default, " : "expandable segments, ") + against(*ours, theirs);
   }
-  if (clauses.empty()) return the_leanest(report);
+  if (ours == nullptr || clauses.empty()) return the_leanest(report);
   return std::string("Verdict on switching to ") + to_string(ours->contender.options.strategy) + ": " + clauses +
          doubt_about_the_models(report);
 }
