@@ -31,6 +31,8 @@ struct MemoryAccount {
 struct Growth {
   std::size_t steps = 0;
   std::size_t bytes = 0;  // From all those steps together.
+  // The steps are so short that they may be the layers of one pass, whose activations pile up too.
+  bool may_be_layers = false;
 };
 
 // Live blocks from one place in the program, or where that is unknown, of one size or of similar ones.

@@ -59,7 +59,7 @@ std::vector<Suspect> find_suspects(const Survey& survey, const Explanation& find
   std::erase_if(suspects, [&](const Suspect& suspect) { return is_slight(suspect.bytes, kNotablePercent); });
   std::ranges::stable_sort(suspects, std::greater(), &Suspect::bytes);
   const std::size_t grown = findings.growth.bytes;
-  if (!is_slight(grown, kNotableGrowthPercent)) {
+  if (!findings.growth.may_be_layers && !is_slight(grown, kNotableGrowthPercent)) {
     const bool suffices = grown >= shortfall(survey);
     suspects.insert(suffices ? suspects.begin() : suspects.end(), {Culprit::growth, grown});
   }
@@ -112,6 +112,9 @@ void advise_on_live_blocks(const Explanation& findings, std::vector<std::string>
     }
   }
   advice.emplace_back("a smaller batch or activation checkpointing");
+  if (findings.growth.may_be_layers && findings.growth.bytes >= live / 100 * kNotablePercent) {
+    advice.emplace_back("looking for a leak, if the blocks that pile up come from steps and not from layers");
+  }
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "explain/explain.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -32,22 +33,31 @@ const char* to_string(Culprit culprit) noexcept {
 namespace internal {
 namespace {
 
+// A pass through layers piles up blocks of several kinds, beside the weights. One kind that outgrows all else is a
+// leak, however short the steps.
+void rule_out_layers(std::vector<BlockGroup>& groups, std::size_t live) {
+  if (groups.empty()) return;
+  Growth& largest = groups.front().growth;
+  std::size_t of_others = 0;
+  for (const BlockGroup& group : std::span(groups).subspan(1)) of_others += group.growth.bytes;
+  if (largest.bytes > live / 2 && of_others < largest.bytes / 10) largest.may_be_layers = false;
+}
+
 // The groups' own counts are sharper, since among all blocks some merely pass from the last step into the next. But
 // blocks of changing sizes are spread over groups that each miss many steps.
 Growth total_growth(const std::vector<BlockGroup>& groups, const Growth& of_all_blocks) {
-  Growth total;
-  for (const BlockGroup& group : groups) {
-    total.steps = std::max(total.steps, group.growth.steps);
-    total.bytes += group.growth.bytes;
-  }
+  const auto sum = [&](bool may_be_layers) {
+    Growth total;
+    for (const BlockGroup& group : groups) {
+      if (group.growth.steps == 0 || group.growth.may_be_layers != may_be_layers) continue;
+      total = {std::max(total.steps, group.growth.steps), total.bytes + group.growth.bytes, may_be_layers};
+    }
+    return total;
+  };
+  const Growth certain = sum(false);
+  if (certain.steps != 0 && of_all_blocks.may_be_layers) return certain;
+  const Growth total = certain.steps != 0 ? certain : sum(true);
   return of_all_blocks.steps > total.steps + 1 ? of_all_blocks : total;
-}
-
-// The layers of a first forward pass look like steps if each keeps little, as under activation checkpointing. Two
-// things give them away: the refused request, for the logits, is unlike any of theirs, and the weights hold more than
-// they do.
-bool were_layers(const Explanation& findings, const GrowthFinder& finder) {
-  return findings.request / 2 > finder.largest_request() && findings.growth.bytes < findings.account.live / 2;
 }
 
 }  // namespace
@@ -61,11 +71,8 @@ Explanation explain(const Survey& survey, const FrameworkNotes& notes) {
   explanation.request = survey.figures.request;
   explanation.account = inventory.account;
   explanation.groups = group_blocks(inventory.live_blocks, notes.origins, finder);
+  rule_out_layers(explanation.groups, inventory.account.live);
   explanation.growth = total_growth(explanation.groups, finder.growth_of(inventory.live_blocks));
-  if (were_layers(explanation, finder)) {
-    explanation.growth = {};
-    for (BlockGroup& group : explanation.groups) group.growth = {};
-  }
   Diagnosis diagnosis = diagnose(survey, explanation);
   explanation.culprit = diagnosis.culprit;
   explanation.advice = std::move(diagnosis.advice);

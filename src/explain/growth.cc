@@ -16,6 +16,10 @@ constexpr std::size_t kFallSpread = 4;
 constexpr std::size_t kIrregularity = 2;
 // A step gives back at least this many times what it keeps. A layer of a forward pass keeps most of what it takes.
 constexpr std::size_t kMinFallPerRise = 2;
+// A first step that keeps this many times the usual has made gradients or an optimizer's state.
+constexpr std::size_t kSetUpPerLeak = 10;
+// The layers of common models make fewer large requests than this, and their steps make more.
+constexpr std::size_t kRequestsOfAStep = 100;
 
 std::size_t live_before(const RequestLog& log, std::size_t request) {
   return request < log.requests.size() ? log.requests[request].live_before : log.live_now;
@@ -77,14 +81,33 @@ std::vector<Valley> find_steps(const RequestLog& log) {
   return {};
 }
 
-// A step may have several teeth, as with accumulated gradients. This is how many lie between a group's blocks.
-std::size_t usual_stride(const std::map<std::size_t, std::size_t>& bytes_by_step) {
-  std::vector<std::size_t> gaps;
-  for (auto later = bytes_by_step.rbegin(); gaps.size() + 1 < kMinSteps; ++later) {
-    gaps.push_back(later->first - std::next(later)->first);
+// What some blocks hold of one tooth.
+struct Remnant {
+  std::size_t tooth = 0;
+  std::size_t bytes = 0;
+};
+
+// Of measure(0) to measure(count - 1).
+template <class Measure>
+std::size_t median(std::size_t count, const Measure& measure) {
+  std::vector<std::size_t> values(count);
+  for (std::size_t index = 0; index < count; ++index) values[index] = measure(index);
+  std::sort(values.begin(), values.end());
+  return values[count / 2];
+}
+
+// Cuts the remnants, newest first, down to those that come regularly. A pause, as for an evaluation, ends the run only
+// if it is far longer than all that came after it.
+void keep_regular(std::vector<Remnant>& remnants, std::size_t last_tooth, std::size_t reach) {
+  std::size_t count = 0;
+  for (std::size_t later = last_tooth; count < remnants.size(); later = remnants[count++].tooth) {
+    const std::size_t pause = count >= kMinSteps ? kIrregularity * (last_tooth - later) : 0;
+    if (later - remnants[count].tooth > std::max(reach, pause)) break;
   }
-  std::sort(gaps.begin(), gaps.end());
-  return gaps[gaps.size() / 2];
+  remnants.resize(count);
+  if (count == 0) return;
+  const std::size_t usual = median(count, [&](std::size_t index) { return remnants[index].bytes; });
+  while (remnants.back().bytes > kSetUpPerLeak * usual) remnants.pop_back();
 }
 
 // Of the `count` valleys that end with valley `last`.
@@ -96,34 +119,40 @@ std::size_t lowest(const std::vector<Valley>& valleys, std::size_t last, std::si
 
 GrowthFinder::GrowthFinder(const RequestLog& log) : valleys_(find_steps(log)) {
   // What comes before the first valley is mostly the weights, and what comes after the last may yet be freed.
-  for (std::size_t step = 1; step < valleys_.size(); ++step) {
-    for (std::size_t index = valleys_[step - 1].request; index < valleys_[step].request; ++index) {
+  for (std::size_t tooth = 1; tooth < valleys_.size(); ++tooth) {
+    for (std::size_t index = valleys_[tooth - 1].request; index < valleys_[tooth].request; ++index) {
       const RequestLog::Request& request = log.requests[index];
-      largest_request_ = std::max(largest_request_, request.size);
-      if (request.survivor != 0) step_of_.emplace(request.survivor, step);
+      if (request.survivor != 0) tooth_of_.emplace(request.survivor, tooth);
     }
   }
 }
 
 Growth GrowthFinder::growth_of(std::span<const BlockInfo> live_blocks) const {
-  std::map<std::size_t, std::size_t> bytes_by_step;
+  std::map<std::size_t, std::size_t, std::greater<>> bytes_by_tooth;
   for (const BlockInfo& block : live_blocks) {
-    if (const auto found = step_of_.find(block.address); found != step_of_.end()) {
-      bytes_by_step[found->second] += block.size;
+    if (const auto found = tooth_of_.find(block.address); found != tooth_of_.end()) {
+      bytes_by_tooth[found->second] += block.size;
     }
   }
-  if (bytes_by_step.size() < kMinSteps) return {};
+  if (bytes_by_tooth.size() < kMinSteps) return {};
+  std::vector<Remnant> remnants;
+  remnants.reserve(bytes_by_tooth.size());
+  for (const auto& [tooth, bytes] : bytes_by_tooth) remnants.push_back({tooth, bytes});
 
-  const std::size_t reach = kIrregularity * usual_stride(bytes_by_step);
+  // A step may have several teeth, as with accumulated gradients.
+  const auto teeth_between = [&](std::size_t index) { return remnants[index].tooth - remnants[index + 1].tooth; };
+  const std::size_t reach = kIrregularity * median(kMinSteps - 1, teeth_between);
   const std::size_t last = valleys_.size() - 1;
-  std::size_t first = last;
-  Growth growth;
-  for (auto step = bytes_by_step.rbegin(); step != bytes_by_step.rend() && first - step->first <= reach; ++step) {
-    first = step->first;
-    ++growth.steps;
-    growth.bytes += step->second;
-  }
-  if (growth.steps < kMinSteps) return {};
+  keep_regular(remnants, last, reach);
+  if (remnants.size() < kMinSteps) return {};
+
+  const std::size_t first = remnants.back().tooth;
+  const auto requests_between = [&](std::size_t index) {
+    return valleys_[remnants[index].tooth].request - valleys_[remnants[index + 1].tooth].request;
+  };
+  Growth growth{.steps = remnants.size(),
+                .may_be_layers = median(remnants.size() - 1, requests_between) < kRequestsOfAStep};
+  for (const Remnant& remnant : remnants) growth.bytes += remnant.bytes;
 
   // A queue of the latest results also holds something of every step, but the valleys stay level.
   const std::size_t rise = excess(lowest(valleys_, last, reach), lowest(valleys_, first - 1, reach));

@@ -20,9 +20,6 @@ class GrowthFinder {
 
   Growth growth_of(std::span<const BlockInfo> live_blocks) const;
 
-  // The largest request of the steps that have ended.
-  std::size_t largest_request() const { return largest_request_; }
-
   struct Valley {
     std::size_t request = 0;  // The first one after it.
     std::size_t live = 0;
@@ -31,8 +28,7 @@ class GrowthFinder {
 
  private:
   std::vector<Valley> valleys_;
-  std::unordered_map<Address, std::size_t> step_of_;  // Step i ends in valley i.
-  std::size_t largest_request_ = 0;
+  std::unordered_map<Address, std::size_t> tooth_of_;  // Tooth i ends in valley i.
 };
 
 }  // namespace warmalloc::internal

@@ -89,6 +89,7 @@ std::string group_in_words(const BlockGroup& group) {
       absl::StrFormat("%d block%s of %s", group.count, group.count == 1 ? "" : "s", format_bytes(group.smallest));
   if (format_bytes(group.largest) != format_bytes(group.smallest)) label += " to " + format_bytes(group.largest);
   if (group.growth.steps != 0) label += absl::StrFormat(", grown in each of the last %d steps", group.growth.steps);
+  if (group.growth.may_be_layers) label += " or layers";
   return row(group.bytes, label);
 }
 

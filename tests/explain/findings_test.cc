@@ -112,7 +112,7 @@ TEST(Groups, GoByOriginThenBySizeThenByMagnitude) {
                                          {"", {chunk.blocks[2].address}}},
                              .segments = {}};
   const auto group = [](int count, int bytes, int smallest, int largest, const char* origin) {
-    return FieldsAre(count, bytes * kMiB, smallest * kMiB, largest * kMiB, origin, FieldsAre(0, 0));
+    return FieldsAre(count, bytes * kMiB, smallest * kMiB, largest * kMiB, origin, FieldsAre(0, 0, false));
   };
   EXPECT_THAT(explain(card, notes).groups, ElementsAre(group(2, 1025, 1, 1024, "a.py:1"), group(3, 60, 20, 20, ""),
                                                        group(2, 47, 17, 30, ""), group(1, 33, 33, 33, "")));
@@ -246,6 +246,7 @@ class Job {
   std::vector<std::size_t> forward(std::size_t kept = 64 * kMiB, std::size_t scratch = 64 * kMiB) {
     std::vector<std::size_t> activations;
     for (int layer = 0; layer < 16; ++layer) {
+      for (int operation = 0; operation < 8; ++operation) free(allocate(kMiB));
       const std::size_t temporary = allocate(scratch);
       activations.push_back(allocate(kept));
       free(temporary);
@@ -288,14 +289,14 @@ TEST(Growth, ALeakIsNamedAndCounted) {
   job.forward();
   const Explanation found = job.explain(64 * kMiB);
   expect_blame(found, Culprit::growth, "each step keeps");
-  EXPECT_THAT(found.growth, FieldsAre(20, 2000 * kMiB));
+  EXPECT_THAT(found.growth, FieldsAre(20, 2000 * kMiB, false));
   EXPECT_THAT(found.text, HasSubstr("21 blocks of 100.00 MiB, grown in each of the last 20 steps"));
 }
 
 TEST(Growth, ShowsBeforeMemoryRunsOutAndAmongWeightsOfTheSameSize) {
   const Explanation found = leaky_job(64 * kMiB).explain();
   EXPECT_EQ(found.culprit, Culprit::growth);
-  EXPECT_THAT(found.groups.at(0).growth, FieldsAre(20, 20 * 64 * kMiB));
+  EXPECT_THAT(found.groups.at(0).growth, FieldsAre(20, 20 * 64 * kMiB, false));
 }
 
 TEST(Growth, ASmallLeakIsShownButNotBlamed) {
@@ -331,11 +332,32 @@ TEST(Growth, IsFoundInAnEvaluationAfterTraining) {
   Job job;
   for (int step = 0; step < 10; ++step) job.train(256 * kMiB);
   for (int batch = 0; batch < 30; ++batch) {
-    for (int layer = 0; layer < 16; ++layer) job.free(job.allocate(64 * kMiB));
+    for (int operation = 0; operation < 128; ++operation) job.free(job.allocate(64 * kMiB));
     job.allocate(10 * kMiB);
   }
   job.free(job.allocate(64 * kMiB));
-  EXPECT_THAT(job.explain().growth, FieldsAre(30, 300 * kMiB));
+  EXPECT_THAT(job.explain().growth, FieldsAre(30, 300 * kMiB, false));
+}
+
+TEST(Growth, GoesOnAcrossAnEvaluation) {
+  Job job = leaky_job(100 * kMiB);
+  for (int batch = 0; batch < 8; ++batch) job.train();
+  for (int step = 0; step < 10; ++step) {
+    job.allocate(100 * kMiB);
+    job.train();
+  }
+  EXPECT_EQ(job.explain().growth.steps, 30U);
+}
+
+TEST(Growth, AnOptimizersStateIsNoPartOfIt) {
+  Job job;
+  job.train();
+  for (int state = 0; state < 64; ++state) job.allocate(64 * kMiB);
+  for (int step = 0; step < 11; ++step) {
+    job.allocate(64 * kMiB);
+    job.train();
+  }
+  EXPECT_THAT(job.explain().growth, FieldsAre(10, 640 * kMiB, false));
 }
 
 TEST(Growth, ALeakThatHasStoppedIsNone) {
@@ -364,10 +386,13 @@ TEST(Growth, TheLayersOfAFirstForwardPassAreNone) {
   EXPECT_EQ(job.explain().growth.steps, 0U);
 }
 
-TEST(Growth, CheckpointedLayersAreNone) {
+TEST(Growth, CheckpointedLayersAreNotTakenForALeak) {
   Job first;
   first.forward(16 * kMiB, 64 * kMiB);
-  EXPECT_EQ(first.explain(200 * kMiB).growth.steps, 0U);
+  const Explanation found = first.explain(64 * kMiB);
+  EXPECT_EQ(found.culprit, Culprit::live);
+  EXPECT_THAT(found.text,
+              AllOf(HasSubstr("steps or layers"), HasSubstr("smaller batch"), HasSubstr("not from layers")));
 
   Job later;
   for (int step = 0; step < 10; ++step) later.train();
@@ -375,8 +400,18 @@ TEST(Growth, CheckpointedLayersAreNone) {
   EXPECT_EQ(later.explain().growth.steps, 0U);
 }
 
-TEST(Growth, ALeakThatHoldsMostIsBlamedWhateverTheRequest) {
-  EXPECT_EQ(leaky_job(200 * kMiB).explain(3 * kGiB).culprit, Culprit::growth);
+TEST(Growth, ShortStepsLeakIfOneGroupAloneOutgrowsAllElse) {
+  const auto culprit = [](std::size_t also_kept) {
+    Job job;
+    for (int step = 0; step < 50; ++step) {
+      job.allocate(100 * kMiB);
+      job.allocate(also_kept);
+      job.free(job.allocate(kGiB));
+    }
+    return job.explain(kGiB).culprit;
+  };
+  EXPECT_EQ(culprit(kMiB), Culprit::growth);
+  EXPECT_EQ(culprit(30 * kMiB), Culprit::live);
 }
 
 }  // namespace
