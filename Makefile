@@ -9,7 +9,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHE
 build = $(configure) && cmake --build --preset $(1)
 
 .NOTPARALLEL:
-.PHONY: all demo wheel test test-torch test-frameworks test-install test-no-cuda test-gpu-check gpu-check-bundle lint format docs sanitize asan tsan fuzz bench figures clean
+.PHONY: all demo wheel test test-torch test-frameworks test-install test-no-cuda test-gpu-check gpu-check-bundle lint lint-torch format docs sanitize asan tsan fuzz bench figures clean
 
 # A user's newer compiler may have new warnings, which should not stop the library from building.
 WERROR ?= OFF
@@ -38,6 +38,10 @@ test-torch:
 
 test-frameworks:
 	scripts/test-frameworks
+
+lint-torch:
+	@scripts/install-deps build test bench python lint
+	scripts/test-torch --lint
 
 test-install:
 	@scripts/install-deps build test python

@@ -18,7 +18,9 @@ def pytest_configure(config):
     if not config.getoption("--native"):
         import warmalloc.torch
 
-        warmalloc.torch.install()
+        with pytest.MonkeyPatch.context() as patch:  # The project's warnings, which must never stop a user's compiler.
+            patch.setenv("CXX", f"{os.environ.get('CXX', 'c++')} -Wall -Wextra -Wshadow -Werror")
+            warmalloc.torch.install()
 
 
 def pytest_collection_finish():

@@ -66,6 +66,13 @@ def test_contrary_settings_are_refused(monkeypatch, name):
         warmalloc.torch.install()
 
 
+@pytest.mark.usefixtures("_not_installed")
+def test_a_bad_setting_of_the_plugins_is_named(monkeypatch):
+    monkeypatch.setenv("WARMALLOC_COLLECT_GARBAGE", "never")
+    with pytest.raises(warmalloc.InvalidOptionError, match="WARMALLOC_COLLECT_GARBAGE must be 1 or 0, not 'never'"):
+        warmalloc.torch.install()
+
+
 def test_the_simulated_device_is_refused():
     program = "import warmalloc.torch; warmalloc.torch._settle_options()"
     assert "Unset FLAGS_warmalloc_device" in python("-c", program, status=1, FLAGS_warmalloc_device="simulated").stderr

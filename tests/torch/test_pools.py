@@ -1,183 +1,16 @@
-"""CUDA graphs, torch.compile's use of them, MemPool, and sharing with other processes."""
+"""torch.cuda.MemPool."""
 
+import contextlib
 import ctypes
-import gc
+import itertools
+import random
 
 import pytest
 import torch
-from torch_support import CAPACITY, GIB, MIB, block, held, ledger, overlap, standin
-
-import warmalloc
+from torch_support import CAPACITY, GIB, MIB, block, held, is_mapped, limit, memory_fraction, overlap, standin
 
 as_native = pytest.mark.as_native
 SIZE = 64 * MIB
-
-
-def capture_scratch(pool=None):
-    """A graph, and the address of a block that it uses and has freed."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, pool=pool):
-        address = block(SIZE).zero_().data_ptr()
-    return graph, address
-
-
-def is_mapped(address):
-    attributes = (ctypes.c_int * 64)()
-    assert standin.cudaPointerGetAttributes(attributes, ctypes.c_void_p(address)) == 0
-    return attributes[0] != 0
-
-
-@as_native
-def test_a_graph_keeps_its_addresses_until_it_is_gone():
-    graph, address = capture_scratch()
-    torch.cuda.empty_cache()
-    others = [block(SIZE) for _ in range(4)]
-    assert is_mapped(address)
-    assert not any(overlap(other.data_ptr(), address, SIZE) for other in others)
-    graph.replay()
-    del graph, others
-    torch.cuda.empty_cache()
-    assert held() < SIZE
-
-
-@as_native
-def test_graphs_share_a_pool_only_when_asked():
-    first, address = capture_scratch()
-    sharing, shared_address = capture_scratch(first.pool())
-    apart, other_address = capture_scratch()
-    assert address == shared_address != other_address
-    assert sharing.pool() == first.pool() != apart.pool()
-    del first, apart
-    torch.cuda.empty_cache()
-    assert is_mapped(address)
-    assert SIZE <= held() < 2 * SIZE
-
-
-@as_native
-def test_an_output_outlives_its_graph():
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        output = block(SIZE)
-    del graph
-    torch.cuda.empty_cache()
-    assert is_mapped(output.data_ptr())
-    assert SIZE <= torch.cuda.memory_allocated() <= torch.cuda.memory_reserved() == held()
-
-
-@as_native
-def test_a_whole_training_step_is_captured():
-    model = torch.nn.Sequential(torch.nn.Linear(512, 4096), torch.nn.GELU(), torch.nn.Linear(4096, 512)).cuda()
-    optimizer = torch.optim.AdamW(model.parameters(), capturable=True)
-    batch = torch.ones(256, 512, device="cuda")
-
-    def step():
-        optimizer.zero_grad()
-        model(batch).sum().backward()
-        optimizer.step()
-
-    step()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        step()
-    graph.replay()
-    private = [segment for segment in torch.cuda.memory_snapshot() if segment["segment_pool_id"] == graph.pool()]
-    gradient = model[0].weight.grad.data_ptr()  # Autograd's thread allocated it.
-    assert any(0 <= gradient - segment["address"] < segment["total_size"] for segment in private)
-
-
-@as_native
-def test_blocks_freed_during_a_capture_do_not_break_it():
-    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    failures = ledger()["failures"]
-    early = block(SIZE)
-    early.record_stream(side)
-    with torch.cuda.graph(graph):
-        early.record_stream(torch.cuda.current_stream())
-        del early
-        side.wait_stream(torch.cuda.current_stream())
-        block(SIZE).record_stream(side)
-        torch.cuda.current_stream().wait_stream(side)
-    assert ledger()["failures"] == failures
-    del graph
-    torch.cuda.empty_cache()
-    assert held() < SIZE
-
-
-@as_native
-def test_running_out_during_a_capture():
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        with pytest.raises(torch.OutOfMemoryError):
-            block(2 * CAPACITY)
-        output = block(SIZE)
-    graph.replay()
-    assert is_mapped(output.data_ptr())
-
-
-@as_native
-def test_a_dead_graph_gives_way_to_a_large_request():
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        block(6 * GIB)
-    del graph
-    assert block(6 * GIB).data_ptr() != 0
-
-
-def test_the_limit_and_the_statistics_cover_graphs():
-    graph, _ = capture_scratch()
-    assert warmalloc.reserved() == held() >= SIZE
-    warmalloc.allocator(0).set_limit(GIB)
-    try:
-        second = torch.cuda.CUDAGraph()
-        with pytest.raises(torch.OutOfMemoryError, match="warmalloc"), torch.cuda.graph(second, pool=graph.pool()):
-            block(2 * GIB)
-    finally:
-        warmalloc.allocator(0).set_limit(0)
-
-
-@pytest.mark.filterwarnings("ignore:The program sets")
-def test_expandable_segments_do_not_escape_the_limit():
-    torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
-    _graph, _ = capture_scratch()
-    assert warmalloc.reserved() == held() >= SIZE
-
-
-def test_another_library_allocates_privately_inside_a_graph():
-    allocator, graph = warmalloc.allocator(0), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        address = allocator.allocate(SIZE, torch.cuda.current_stream().cuda_stream)
-        allocator.deallocate(address)
-    torch.cuda.empty_cache()
-    assert is_mapped(address)
-    del graph
-    torch.cuda.empty_cache()
-    assert held() < SIZE
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_reduce_overhead_records_replays_and_branches():
-    from torch._inductor import config, cudagraph_trees
-
-    # The stand-in runs no Triton kernels, and products of matrices need none.
-    cube = torch.compile(lambda x: x @ x @ x, mode="reduce-overhead")
-    square = torch.compile(lambda x: x @ x, mode="reduce-overhead")
-    gram = torch.compile(lambda x: x @ x.T, mode="reduce-overhead")
-    matrix = torch.ones(1024, 1024, device="cuda")
-    # With these on, PyTorch checks the pool against its own books at each step.
-    with config.patch({"triton.slow_path_cudagraph_asserts": True, "fx_graph_cache": False, "compile_threads": 1}):
-        outputs = []
-        for second in [square] * 4 + [gram] * 4:
-            torch.compiler.cudagraph_mark_step_begin()
-            outputs.append(second(cube(matrix)).data_ptr())
-    manager = cudagraph_trees.get_manager(0)
-    assert manager.debug_checkpointing_counter > 0, "no checkpoint was restored"
-    assert outputs[-1] == outputs[-2]
-    assert warmalloc.reserved() == held()
-    del manager, matrix
-    torch.compiler.reset()
-    gc.collect()
-    torch._C._cuda_clearCublasWorkspaces()
-    assert torch.cuda.memory_allocated() < MIB
 
 
 @as_native
@@ -203,6 +36,76 @@ def test_the_cache_gives_way_to_a_mem_pool():
         assert block(6 * GIB).data_ptr() != 0
 
 
+@pytest.mark.parametrize("in_the_pool", [True, False])
+def test_idle_segments_go_before_a_request_fails(in_the_pool):
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        kept = block(4096)
+        block(5 * GIB)
+    with torch.cuda.use_mem_pool(pool) if in_the_pool else contextlib.nullcontext():
+        assert block(6 * GIB).data_ptr() != 0
+    with torch.cuda.use_mem_pool(pool):
+        assert block(4096).data_ptr() == kept.data_ptr() + 4096, "a segment that is partly in use stays in use"
+    assert torch.cuda.memory_stats()["num_ooms"] == 0
+    del kept
+
+
+@as_native
+def test_a_mem_pool_that_a_graph_used_keeps_its_idle_segments():
+    pool, graph = torch.cuda.MemPool(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool.id):
+        address = block(5 * GIB).zero_().data_ptr()
+    with pytest.raises(torch.OutOfMemoryError):
+        block(6 * GIB)
+    assert is_mapped(address)
+    del graph
+
+
+@as_native
+def test_a_mem_pool_is_laid_out_as_pytorch_does_it():
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        tensors = [block(size) for size in (1, MIB, 2 * MIB, 7 * MIB, 3 * MIB, 11 * MIB + 1)]
+        del tensors[3]
+        tensors.append(block(6 * MIB + 512))
+    layout = sorted([entry["size"] for entry in segment["blocks"]] for segment in pool.snapshot())
+    assert layout == [[512, MIB, MIB - 512], [2 * MIB, 7 * MIB, 3 * MIB, 8 * MIB], [12 * MIB]]
+    del tensors
+
+
+@as_native
+def test_blocks_of_a_mem_pool_never_overlap_and_merge_again():
+    pool, choices, live = torch.cuda.MemPool(), random.Random(1), []
+    streams = [torch.cuda.Stream() for _ in range(2)]
+    for _ in range(1500):
+        if choices.random() < len(live) / 60:
+            live.pop(choices.randrange(len(live))).record_stream(choices.choice(streams))
+            continue
+        with torch.cuda.stream(choices.choice(streams)), torch.cuda.use_mem_pool(pool):
+            live.append(block(int(2 ** choices.uniform(0, 26))))
+        spans = sorted((tensor.data_ptr(), tensor.data_ptr() + tensor.numel()) for tensor in live)
+        assert all(end <= start for (_, end), (start, _) in itertools.pairwise(spans))
+    live.clear()
+    del pool
+    torch.cuda.empty_cache()
+    assert held() == torch.cuda.memory_reserved() < 4 * MIB
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="older releases cannot ask for an address")
+@as_native
+def test_a_storage_is_placed_at_its_old_address():
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        first, second = (block(4096).untyped_storage() for _ in range(2))
+        address = second.data_ptr()
+        first.resize_(0), second.resize_(0)
+        second._resize_with_addr_(4096, address)
+        assert second.data_ptr() == address
+        with pytest.raises(RuntimeError):
+            first._resize_with_addr_(4096, address)
+    del first, second
+
+
 @as_native
 def test_a_mem_pool_lends_its_memory_if_made_to():
     pool = torch.cuda.MemPool(use_on_oom=True)
@@ -226,8 +129,8 @@ own_segments = []
 @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
 def allocate(size, device, stream):
     address = ctypes.c_void_p()
-    standin.cudaMalloc(ctypes.byref(address), ctypes.c_size_t(size))
-    own_segments.append(address.value)
+    if standin.cudaMalloc(ctypes.byref(address), ctypes.c_size_t(size)) == 0:
+        own_segments.append(address.value)
     return address.value
 
 
@@ -237,16 +140,48 @@ def free(address, size, device, stream):
     standin.cudaFree(ctypes.c_void_p(address))
 
 
+own_allocator = torch._C._cuda_customAllocator(*(ctypes.cast(it, ctypes.c_void_p).value for it in (allocate, free)))
+
+
 @as_native
 def test_a_mem_pool_with_its_own_allocator():
-    own = torch._C._cuda_customAllocator(*(ctypes.cast(hook, ctypes.c_void_p).value for hook in (allocate, free)))
-    pool = torch.cuda.MemPool(own)
+    pool = torch.cuda.MemPool(own_allocator)
     with torch.cuda.use_mem_pool(pool):
         tensor = block(SIZE)
     assert own_segments == [tensor.data_ptr()]
     assert torch.cuda.memory_reserved() == held()
     del tensor, pool
     assert own_segments == []
+
+
+@pytest.mark.parametrize("quota", [lambda: limit(4 * GIB), lambda: memory_fraction(0.5)], ids=["limit", "fraction"])
+def test_the_quota_binds_a_pool_with_its_own_allocator(quota):
+    pool = torch.cuda.MemPool(own_allocator)
+    with quota():
+        block(3 * GIB)
+        with torch.cuda.use_mem_pool(pool):
+            own = block(3 * GIB)
+            with pytest.raises(torch.OutOfMemoryError, match=r"limit of 4\.00 GiB"):
+                block(2 * GIB)
+        with pytest.raises(torch.OutOfMemoryError):
+            block(2 * GIB)
+        assert torch.accelerator.get_memory_info() == (4 * GIB - held(), 4 * GIB)
+        assert torch.cuda.max_memory_reserved() <= 4 * GIB
+        del own, pool
+        whole = block(3 * GIB)
+        with torch.cuda.use_mem_pool(torch.cuda.MemPool(own_allocator)), pytest.raises(torch.OutOfMemoryError):
+            block(2 * GIB)
+        assert block(GIB // 2).data_ptr() != whole.data_ptr(), "a refusal leaves the quota as it was"
+
+
+def test_the_cache_gives_way_to_a_pool_with_its_own_allocator():
+    block(6 * GIB)
+    with torch.cuda.use_mem_pool(torch.cuda.MemPool(own_allocator)):
+        assert block(6 * GIB).data_ptr() in own_segments
+        with pytest.raises(torch.OutOfMemoryError, match="its allocator refused"):
+            block(CAPACITY)
+        assert len(own_segments) == 1, "its allocator may have registered the idle segment"
+    block(MIB).zero_()
 
 
 def test_sharing_a_tensor_names_the_remedy():
@@ -261,6 +196,6 @@ def test_a_tensor_of_a_mem_pool_can_be_exported():
         first, second = block(4096), block(4096)
     _, handle, size, offset, counter_file, counter_offset, *_ = second.untyped_storage()._share_cuda_()
     torch.UntypedStorage._release_ipc_counter_cuda(counter_file, counter_offset)
-    assert handle
+    assert (len(handle), handle[1:2]) == (66, b"c")
     assert (size, offset) == (4096, second.data_ptr() - first.data_ptr())
     del first, second

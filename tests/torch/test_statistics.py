@@ -1,12 +1,10 @@
-"""Statistics, limits, running out of memory, the profiler and snapshots."""
+"""Statistics and the profiler."""
 
-import pickle
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from torch_support import CAPACITY, GIB, MIB, block, held, ledger, python
+from torch_support import GIB, MIB, block, held, ledger, python
 
 import warmalloc
 
@@ -96,58 +94,6 @@ def test_memory_summary():
 
 
 @as_native
-def test_memory_fraction():
-    torch.cuda.set_per_process_memory_fraction(0.25)
-    try:
-        assert torch.cuda.get_per_process_memory_fraction() == 0.25
-        kept = block(CAPACITY // 8)
-        with pytest.raises(torch.OutOfMemoryError):
-            block(CAPACITY // 4)
-        assert held() <= CAPACITY // 4
-    finally:
-        torch.cuda.set_per_process_memory_fraction(1.0)
-    assert block(CAPACITY // 2).data_ptr() != kept.data_ptr()
-
-
-def test_a_fraction_of_zero_allows_nothing():
-    torch.cuda.set_per_process_memory_fraction(0.0)
-    try:
-        with pytest.raises(torch.OutOfMemoryError):
-            block(64 * MIB)
-    finally:
-        torch.cuda.set_per_process_memory_fraction(1.0)
-
-
-@as_native
-@pytest.mark.parametrize("size", [2 * CAPACITY, 1 << 62])
-def test_training_goes_on_after_running_out(size):
-    model = torch.nn.Linear(256, 256, device="cuda")
-    with pytest.raises(torch.OutOfMemoryError, match=r"^CUDA out of memory\."):
-        block(size)
-    model(torch.ones(8, 256, device="cuda")).sum().backward()
-    assert model.weight.grad.shape == (256, 256)
-    assert block(MIB).data_ptr() != 0
-
-
-def test_the_error_carries_our_message():
-    with pytest.raises(warmalloc.OutOfMemoryError) as ours:
-        warmalloc.allocator(0).allocate(2 * CAPACITY)
-    with pytest.raises(torch.OutOfMemoryError) as theirs:
-        block(2 * CAPACITY)
-    assert str(ours.value) in str(theirs.value)
-
-
-@as_native
-def test_failures_are_counted_and_observed():
-    seen = []
-    torch._C._cuda_attach_out_of_memory_observer(lambda device, size, total, free: seen.append((device, size, total)))
-    with pytest.raises(torch.OutOfMemoryError):
-        block(2 * CAPACITY)
-    assert seen == [(0, 2 * CAPACITY, CAPACITY)]
-    assert torch.cuda.memory_stats()["num_ooms"] == 1
-
-
-@as_native
 def test_cudnn_benchmark():
     convolution = torch.nn.Conv2d(3, 16, 3, device="cuda")
     images = torch.ones(4, 3, 32, 32, device="cuda", requires_grad=True)
@@ -168,79 +114,6 @@ def test_the_profiler_sees_each_block_once():
     events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
     assert [event.nbytes() // MIB for event in events] == [48, -48, 32, -32]
     assert {event.device_type() for event in events} == {torch.autograd.DeviceType.CUDA}
-
-
-def blocks_by_address(segments):
-    return {entry["address"]: entry for segment in segments for entry in segment["blocks"]}
-
-
-@as_native
-def test_a_snapshot_tiles_the_reserved_memory():
-    tensors = [block(size) for size in (100, 64 * MIB, 3 * MIB, 5000)]
-    del tensors[1]
-    segments = torch.cuda.memory_snapshot()
-    assert sum(segment["total_size"] for segment in segments) == torch.cuda.memory_reserved()
-    assert sum(segment["allocated_size"] for segment in segments) == torch.cuda.memory_allocated()
-    assert all(sum(entry["size"] for entry in segment["blocks"]) == segment["total_size"] for segment in segments)
-    for tensor in tensors:
-        entry = blocks_by_address(segments)[tensor.data_ptr()]
-        assert (entry["state"], entry["requested_size"]) == ("active_allocated", tensor.numel())
-
-
-@as_native
-def test_history_has_events_stacks_and_times(tmp_path):
-    torch.cuda.memory._record_memory_history(stacks="python")
-    try:
-        kept, dropped = block(4 * MIB), block(6 * MIB).data_ptr()
-        with pytest.raises(torch.OutOfMemoryError):
-            block(2 * CAPACITY)
-        torch.cuda.memory._dump_snapshot(tmp_path / "snapshot.pickle")
-    finally:
-        torch.cuda.memory._record_memory_history(None)
-    snapshot = pickle.loads((tmp_path / "snapshot.pickle").read_bytes())
-    events = [event for event in snapshot["device_traces"][0] if not event["action"].startswith(("segment", "snap"))]
-    assert [(event["action"], event.get("addr"), event["size"]) for event in events] == [
-        ("alloc", kept.data_ptr(), 4 * MIB),
-        ("alloc", dropped, 6 * MIB),
-        ("free_requested", dropped, 6 * MIB),
-        ("free_completed", dropped, 6 * MIB),
-        ("oom", None, 2 * CAPACITY),
-    ]
-    assert events[0]["time_us"] / 1e6 == pytest.approx(time.time(), abs=3600)
-    assert events[0]["frames"][0]["name"] == "block"
-    assert blocks_by_address(snapshot["segments"])[kept.data_ptr()]["frames"][0]["name"] == "block"
-    assert "4.0MiB" in torch.cuda._memory_viz.trace(snapshot)
-
-
-@as_native
-def test_history_keeps_the_latest_entries_and_their_labels():
-    block(MIB)
-    torch.cuda.memory._record_memory_history(context=None, max_entries=4)
-    try:
-        torch.cuda.memory._set_memory_metadata("label")
-        for size in range(1, 10):
-            block(size)
-        events = torch.cuda.memory._snapshot()["device_traces"][0]
-    finally:
-        torch.cuda.memory._set_memory_metadata("")
-        torch.cuda.memory._record_memory_history(None)
-    assert len(events) == 4
-    assert [(event["size"], event["user_metadata"]) for event in events if event["action"] == "alloc"] == [(9, "label")]
-
-
-@pytest.mark.skipif(torch.__version__ < "2.14", reason="older releases have no annotations")
-@as_native
-def test_history_skips_actions_and_takes_annotations():
-    torch.cuda.memory._record_memory_history(context=None, skip_actions=["free_requested", "free_completed"])
-    try:
-        tensor = block(100)
-        torch._C._cuda_annotateMemory(tensor.data_ptr(), "note")
-        del tensor
-        events = torch.cuda.memory._snapshot()["device_traces"][0]
-    finally:
-        torch.cuda.memory._record_memory_history(None)
-    seen = [(event["action"], event["user_metadata"]) for event in events if event["size"] == 100]
-    assert seen == [("alloc", ""), ("annotate", "note")]
 
 
 @as_native
@@ -272,3 +145,37 @@ def test_raw_blocks():
 def test_turning_the_cache_off_is_refused():
     with pytest.raises(RuntimeError, match="run without warmalloc"):
         torch.cuda.memory.caching_allocator_enable(False)
+
+
+def test_among_many_tensors_a_query_seldom_reads_the_layout():
+    tensors, holes = [block(512) for _ in range(20_000)], set()
+    for index in range(100):
+        tensors[2 * index] = None
+        stats = torch.cuda.memory_stats()
+        holes.add(stats["inactive_split.all.current"])
+        assert stats["allocation.all.freed"] == index + 1
+        assert stats["reserved_bytes.all.current"] == held()
+    assert 5 <= len(holes) <= 12, "each reading shows as a new number of holes"
+
+
+def test_queries_change_nothing():
+    def step(*queries):
+        tensors, addresses = [], []
+        for size in (40, 8, 24, 100, 16, 8, 56, 32):
+            tensors = [*tensors[-5:], block(size * MIB)]
+            addresses.append(tensors[-1].data_ptr())
+            for query in queries:
+                query()
+        return addresses
+
+    def planned_step(*queries):
+        before = warmalloc.stats()
+        addresses = step(*queries)
+        after = warmalloc.stats()
+        return addresses, after.planned_requests - before.planned_requests, after.driver_calls - before.driver_calls
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert any(planned_step()[1:] == (8, 0) for _ in range(20_000)), "it never settled"
+        queries = (torch.cuda.memory_allocated, torch.cuda.memory_snapshot, torch.accelerator.get_memory_info)
+        assert [planned_step(*queries) for _ in range(4)] == [planned_step() for _ in range(4)]
+        assert planned_step(*queries)[1:] == (8, 0)

@@ -1,5 +1,6 @@
 """Sizes, the stand-in's ledger, and child processes."""
 
+import contextlib
 import ctypes
 import json
 import os
@@ -29,6 +30,34 @@ def block(size, device="cuda"):
     import torch
 
     return torch.empty(size, dtype=torch.uint8, device=device)
+
+
+@contextlib.contextmanager
+def limit(size):
+    import warmalloc
+
+    warmalloc.allocator(0).set_limit(size)
+    try:
+        yield
+    finally:
+        warmalloc.allocator(0).set_limit(0)
+
+
+@contextlib.contextmanager
+def memory_fraction(fraction):
+    import torch
+
+    torch.cuda.set_per_process_memory_fraction(fraction)
+    try:
+        yield
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def is_mapped(address):
+    attributes = (ctypes.c_int * 64)()
+    assert standin.cudaPointerGetAttributes(attributes, ctypes.c_void_p(address)) == 0
+    return attributes[0] != 0
 
 
 def overlap(address, other, size):

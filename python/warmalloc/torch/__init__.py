@@ -1,6 +1,8 @@
 """Makes warmalloc PyTorch's CUDA allocator."""
 
+import atexit
 import ctypes
+import gc
 import os
 import re
 import threading
@@ -16,6 +18,7 @@ _NEWEST = (2, 16)
 _NATIVE_ALIGNMENT = 512
 
 _lock = threading.Lock()
+_collect_garbage = ctypes.CFUNCTYPE(None)(gc.collect)
 
 
 def install() -> None:
@@ -31,14 +34,18 @@ def install() -> None:
         if backend == "warmalloc":
             return
         _settings.check(backend)
+        collects_garbage = _settings.collects_garbage()
         if torch.cuda.is_initialized():
             raise _too_late()
         _loader.check_cuda_version("PyTorch", torch.version.cuda)
         _settle_options()
-        entry_point = _build.load_plugin(torch, release).warmalloc_torch_install
-        entry_point.restype = ctypes.c_bool
-        if not entry_point():
+        plugin = _build.load_plugin(torch, release)
+        plugin.warmalloc_torch_install.restype = ctypes.c_bool
+        if not plugin.warmalloc_torch_install():
             raise _too_late()
+        if collects_garbage:
+            plugin.warmalloc_torch_set_garbage_collector(_collect_garbage)
+            atexit.register(plugin.warmalloc_torch_set_garbage_collector, None)  # Threads may outlive the interpreter.
         _settings.watch(torch)
         _read_back("NCCL_GRAPH_REGISTER")
 

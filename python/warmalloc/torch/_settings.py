@@ -1,4 +1,4 @@
-"""PyTorch's own allocator settings: those that contradict warmalloc, and those that it leaves without effect."""
+"""The plug-in's settings, and those of PyTorch's that contradict warmalloc or are left without effect."""
 
 import functools
 import os
@@ -6,10 +6,11 @@ import re
 import warnings
 from types import ModuleType
 
-from warmalloc import UnsupportedError
+from warmalloc import InvalidOptionError, UnsupportedError
 
 _VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
-_FOLLOWED = "pinned_|graph_|backend$|per_process_memory_fraction$"
+_ON, _OFF = ("1", "true", "on", "yes"), ("0", "false", "off", "no")
+_FOLLOWED = "pinned_|backend$|per_process_memory_fraction$"
 
 
 def check(backend: str) -> None:
@@ -27,6 +28,14 @@ def check(backend: str) -> None:
             "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK registers all memory with NCCL, but warmalloc moves idle "
             "pages. Unset it, and register a torch.cuda.MemPool instead."
         )
+
+
+def collects_garbage() -> bool:
+    setting = os.environ.get("WARMALLOC_COLLECT_GARBAGE", "")
+    value = setting.strip().lower() or "1"
+    if value not in (*_ON, *_OFF):
+        raise InvalidOptionError(f"WARMALLOC_COLLECT_GARBAGE must be 1 or 0, not {setting!r}")
+    return value in _ON
 
 
 def watch(torch: ModuleType) -> None:

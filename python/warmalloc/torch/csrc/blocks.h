@@ -30,14 +30,16 @@ inline std::size_t size_class(std::size_t bytes) {
   return bytes <= c10::CachingAllocator::kSmallSize ? kSmall : kLarge;
 }
 
+class Pool;
+
 struct Block {
   c10::DeviceIndex device = 0;
   cudaStream_t stream = nullptr;
   std::size_t requested = 0;
   std::size_t size = 0;
-  c10::MempoolId_t pool = kNoPool;
-  Context context = nullptr;                           // The stack that allocated it, while history is recorded.
-  std::vector<c10::cuda::CUDAStream> peer_users = {};  // Streams of other devices, from record_stream.
+  std::shared_ptr<Pool> pool = nullptr;           // Null outside the private pools.
+  Context context = nullptr;                      // The stack that allocated it, while history is recorded.
+  std::vector<c10::cuda::CUDAStream> users = {};  // Those streams of record_stream that the allocator was not told of.
 };
 
 struct BlockCounters {
@@ -48,20 +50,20 @@ struct BlockCounters {
 
 class BlockTable {
  public:
-  using Map = ska::flat_hash_map<const void*, Block>;
+  using Map = ska::flat_hash_map<void*, Block>;
 
   void set_device_count(std::size_t count) {
     const std::lock_guard lock(mutex_);
     counters_.resize(count);
   }
 
-  void add(const void* pointer, Block block) {
+  void add(void* pointer, Block block) {
     const std::lock_guard lock(mutex_);
     count(block, &Stat::increase);
     blocks_.emplace(pointer, std::move(block));
   }
 
-  std::optional<Block> remove(const void* pointer) {
+  std::optional<Block> remove(void* pointer) {
     const std::lock_guard lock(mutex_);
     const auto found = blocks_.find(pointer);
     if (found == blocks_.end()) return std::nullopt;
@@ -73,21 +75,27 @@ class BlockTable {
 
   std::optional<Block> find(const void* pointer) const {
     const std::lock_guard lock(mutex_);
-    const auto found = blocks_.find(pointer);
+    const auto found = blocks_.find(const_cast<void*>(pointer));
     return found == blocks_.end() ? std::nullopt : std::optional(found->second);
   }
 
-  void add_peer_user(const void* pointer, c10::cuda::CUDAStream stream) {
+  Block at(const void* pointer) const {
+    std::optional<Block> block = find(pointer);
+    TORCH_CHECK(block.has_value(), "invalid device pointer: ", pointer);
+    return std::move(*block);
+  }
+
+  void add_user(void* pointer, c10::cuda::CUDAStream stream) {
     const std::lock_guard lock(mutex_);
-    std::vector<c10::cuda::CUDAStream>& users = blocks_.at(pointer).peer_users;
+    std::vector<c10::cuda::CUDAStream>& users = blocks_.at(pointer).users;
     if (std::find(users.begin(), users.end(), stream) == users.end()) users.push_back(stream);
   }
 
-  Map in_private_pools() const {
+  Map members_of(const Pool& pool) const {
     const std::lock_guard lock(mutex_);
     Map members;
     for (const auto& [pointer, block] : blocks_) {
-      if (block.pool != kNoPool) members.emplace(pointer, block);
+      if (block.pool.get() == &pool) members.emplace(pointer, block);
     }
     return members;
   }
@@ -96,6 +104,8 @@ class BlockTable {
     const std::lock_guard lock(mutex_);
     return counters_[device];
   }
+
+  std::size_t allocated(c10::DeviceIndex device) const { return counters(device).size[kAll].current; }
 
   void reset(c10::DeviceIndex device, void (Stat::*reset_one)()) {
     const std::lock_guard lock(mutex_);

@@ -6,10 +6,11 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstddef>
 #include <mutex>
 #include <utility>
+#include <vector>
 
+#include "quota.h"
 #include "versions.h"
 
 namespace warmalloc::pytorch {
@@ -50,6 +51,27 @@ class Gpu {
     return handle;
   }
 
+  // Waits for all streams. No capture may be open on this device.
+  void synchronize() const {
+    const c10::cuda::CUDAGuard on_this(index_);
+    const c10::cuda::CUDAStreamCaptureModeGuard despite_other_devices(cudaStreamCaptureModeRelaxed);
+    C10_CUDA_CHECK(cudaDeviceSynchronize());
+  }
+
+  // Frees a block of the allocator, which the streams of other devices in `peers` have used too.
+  void free(void* pointer, const std::vector<c10::cuda::CUDAStream>& peers) {
+    for (const c10::cuda::CUDAStream& peer : peers) allocator().record_stream(pointer, follow(peer));
+    allocator().deallocate(pointer);
+  }
+
+  Quota& quota() { return quota_; }
+
+  void set_memory_fraction(double fraction) {
+    allocator();
+    quota_.set_fraction(fraction);
+  }
+
+ private:
   // A handle cannot name another device's default stream. This gives one of ours that follows `peer`'s work so far.
   cudaStream_t follow(c10::cuda::CUDAStream peer) {
     std::call_once(follower_made_, [this] {
@@ -66,38 +88,16 @@ class Gpu {
     return follower_;
   }
 
-  // Waits for all streams. No capture may be open on this device.
-  void synchronize() const {
-    const c10::cuda::CUDAGuard on_this(index_);
-    const c10::cuda::CUDAStreamCaptureModeGuard despite_other_devices(cudaStreamCaptureModeRelaxed);
-    C10_CUDA_CHECK(cudaDeviceSynchronize());
-  }
-
-  double memory_fraction() const { return fraction_; }
-
-  void set_memory_fraction(double fraction) {
-    TORCH_CHECK(fraction >= 0 && fraction <= 1, "invalid fraction: ", fraction, ". Please set within [0, 1].");
-    limit(allocator(), fraction);
-    fraction_ = fraction;
-  }
-
- private:
-  static void limit(Allocator& allocator, double fraction) {
-    const auto total = static_cast<double>(allocator.memory_info().device_total);
-    // A limit of 0 would lift it.
-    allocator.set_limit(fraction == 1 ? 0 : std::max<std::size_t>(static_cast<std::size_t>(fraction * total), 1));
-  }
-
   Allocator& open() {
     Allocator& made = warmalloc::allocator(index_);
-    if (fraction_ < 1) limit(made, fraction_);
+    quota_.start();
     allocator_.store(&made, std::memory_order_release);
     return made;
   }
 
   const c10::DeviceIndex index_;
   std::atomic<Allocator*> allocator_ = nullptr;
-  std::atomic<double> fraction_ = caching::CUDAAllocatorConfig::per_process_memory_fraction();
+  Quota quota_{index_};
   std::once_flag follower_made_;
   cudaStream_t follower_ = nullptr;
 };

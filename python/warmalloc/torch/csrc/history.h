@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -15,6 +16,7 @@
 #include <vector>
 
 #include "blocks.h"
+#include "pool.h"
 #include "versions.h"
 
 namespace warmalloc::pytorch {
@@ -29,6 +31,13 @@ class History {
     std::size_t max_entries = 1;
     caching::RecordContext when = caching::RecordContext::NEVER;
     std::vector<std::string> skipped_actions = {};
+  };
+
+  struct Range {
+    std::uintptr_t address = 0;
+    std::size_t size = 0;
+    cudaStream_t stream = nullptr;
+    c10::MempoolId_t pool = kNoPool;
   };
 
   // What the calling thread's events are labelled with.
@@ -73,19 +82,21 @@ class History {
 
   void record(Entry::Action action, const void* address, const Block& block, Context context,
               const std::string& metadata = user_metadata) {
-    record(Entry(action, block.device, reinterpret_cast<std::size_t>(address), block.requested, block.stream,
-                 block.pool, c10::getApproximateTime(), std::move(context),
-                 compile_contexts.empty() ? "N/A" : compile_contexts.back(), metadata));
+    record(action, block.device,
+           {reinterpret_cast<std::uintptr_t>(address), block.requested, block.stream, id_of(block.pool)},
+           std::move(context), metadata);
   }
 
-  void record(Entry entry) {
+  void record(Entry::Action action, c10::DeviceIndex device, const Range& range, Context context,
+              const std::string& metadata = user_metadata) {
+    Entry entry(action, device, range.address, range.size, range.stream, range.pool, c10::getApproximateTime(),
+                std::move(context), compile_contexts.empty() ? "N/A" : compile_contexts.back(), metadata);
     const std::lock_guard lock(mutex_);
     for (const caching::AllocatorTraceTracker& tracker : trackers_) tracker(entry);
-    const auto skips = [&](const std::string& name) { return is_named(entry.action_, name); };
+    const auto skips = [&](const std::string& name) { return is_named(action, name); };
     if (!settings_.enabled || std::ranges::any_of(settings_.skipped_actions, skips)) return;
     if (settings_.when < caching::RecordContext::ALLOC) entry.context_ = nullptr;
-    std::deque<Entry>& ring = entries_[entry.device_];
-    append(ring, std::move(entry));
+    append(entries_[device], std::move(entry));
   }
 
   void annotate(const std::vector<std::pair<std::string, std::string>>& metadata) {

@@ -12,6 +12,9 @@
 #include <vector>
 
 #include "backend.h"
+#include "checkpoint.h"
+#include "ipc.h"
+#include "layout.h"
 #include "versions.h"
 
 namespace warmalloc::pytorch {
@@ -20,23 +23,10 @@ namespace {
 using c10::DeviceIndex;
 using c10::MempoolId_t;
 
-Backend* backend = nullptr;  // Never destroyed: tensors are freed until the process ends.
-
-void delete_block(void* pointer) { backend->free(pointer); }
-
-c10::DataPtr owning(void* pointer, DeviceIndex device) {
-  return {pointer, pointer, &delete_block, {c10::kCUDA, device}};
-}
-
-struct Checkpoint final : caching::AllocatorState {
-  std::shared_ptr<caching::AllocatorState> layout;
-  BlockTable::Map blocks;
-};
-
-class Plugin : public NewestInterface {
+class Plugin final : public NewestInterface {
  public:
   std::string name() override { return "warmalloc"; }
-  void init(int device_count) override;
+  void init(int device_count) override { backend->initialize(device_count); }
   bool initialized() override { return backend->is_initialized(); }
   bool isEnabled() const override { return true; }
 
@@ -60,17 +50,21 @@ class Plugin : public NewestInterface {
   void raw_delete(void* pointer) override { delete_block(pointer); }
   c10::DeleterFnPtr raw_deleter() const override { return &delete_block; }
   void recordStream(const c10::DataPtr& data, c10::cuda::CUDAStream user) override {
-    backend->record_stream(data, user);
+    backend->record_stream(data.get(), user);
   }
 
   void copy_data(void* to, const void* from, size_t bytes) const override { native().copy_data(to, from, bytes); }
 
   void* getBaseAllocation(void* pointer, size_t* size) override {
-    const Block block = find(pointer);
-    if (block.pool != kNoPool) return native().getBaseAllocation(pointer, size);
-    ChunkInfo base{reinterpret_cast<std::uintptr_t>(pointer), block.size, nullptr, PoolId::none, {}};
-    for (const ChunkInfo& chunk : gpu(block.device).allocator().chunks()) {
-      if (reinterpret_cast<std::uintptr_t>(pointer) - chunk.address < chunk.size) base = chunk;
+    const Block block = backend->blocks().at(pointer);
+    const auto address = reinterpret_cast<std::uintptr_t>(pointer);
+    SegmentPool::Segment base{address, block.size};
+    if (const SegmentPool* const pool = as_segments(block.pool)) {
+      base = pool->segment_of(pointer);
+    } else {
+      for (const ChunkInfo& chunk : gpu(block.device).allocator().chunks()) {
+        if (address - chunk.address < chunk.size) base = {chunk.address, chunk.size};
+      }
     }
     if (size != nullptr) *size = base.size;
     return reinterpret_cast<void*>(base.address);
@@ -79,20 +73,13 @@ class Plugin : public NewestInterface {
   // The cache
 
   void emptyCache(MempoolId_t pool) override {
-    std::vector<size_t> segments_before;
-    for (DeviceState& state : backend->devices()) segments_before.push_back(state.pools.segment_bytes());
-    native().emptyCache(pool);
+    const Context context = history().gather(caching::RecordContext::ALL);
     for (DeviceState& state : backend->devices()) {
-      if (!state.gpu.is_active()) continue;
-      state.pools.close_abandoned_captures();
-      const size_t before = segments_before[state.gpu.index()];
-      const size_t freed = before - std::min(before, state.pools.segment_bytes());
-      const size_t held = reserved(state.gpu.index());
-      if (pool == kNoPool) {
-        state.gpu.allocator().empty_cache();
-      } else if (freed > 0) {
-        state.gpu.allocator().empty_cache(held - std::min(held, freed));
-      }
+      state.routes.close_abandoned_captures();
+      state.statistics.refresh();
+      state.pools.release_closed(pool);
+      if (pool == kNoPool && state.gpu.is_active()) state.gpu.allocator().empty_cache();
+      state.segment_log.catch_up(context);
     }
   }
 
@@ -103,46 +90,32 @@ class Plugin : public NewestInterface {
     *largest = std::max(*largest, cache.largest_free_block(c10::cuda::getCurrentCUDAStream(index).stream()));
   }
 
-  double getMemoryFraction(DeviceIndex index) override { return gpu(index).memory_fraction(); }
+  std::pair<size_t, size_t> getMemoryInfo(DeviceIndex index) override {
+    const MemoryInfo info = gpu(index).quota().memory_info();
+    return {info.free, info.total};
+  }
+
+  double getMemoryFraction(DeviceIndex index) override { return gpu(index).quota().fraction(); }
   void setMemoryFraction(double fraction, DeviceIndex index) override { gpu(index).set_memory_fraction(fraction); }
   std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex /*index*/) override { return {}; }
 
   // Statistics
 
-  caching::DeviceStats getDeviceStats(DeviceIndex index) override {
-    DeviceState& state = backend->device(index);
-    caching::DeviceStats stats = native().getDeviceStats(index);
-    state.report.fill(stats, state.gpu, state.pools, backend->blocks().counters(index));
-    return stats;
-  }
-
-  void resetAccumulatedStats(DeviceIndex index) override {
-    getDeviceStats(index);
-    native().resetAccumulatedStats(index);
-    backend->blocks().reset(index, &Stat::reset_accumulated);
-    backend->device(index).report.reset_totals(index);
-  }
-
-  void resetPeakStats(DeviceIndex index) override {
-    getDeviceStats(index);
-    native().resetPeakStats(index);
-    reset_peak_stats(index);
-    backend->blocks().reset(index, &Stat::reset_peak);
-    backend->device(index).report.reset_peaks();
-  }
+  caching::DeviceStats getDeviceStats(DeviceIndex index) override { return device(index).statistics.read(); }
+  void resetAccumulatedStats(DeviceIndex index) override { device(index).statistics.reset_totals(); }
+  void resetPeakStats(DeviceIndex index) override { device(index).statistics.reset_peaks(); }
 
   // Snapshots and history
 
   caching::SnapshotInfo snapshot(MempoolId_t pool, bool include_traces) override {
-    caching::SnapshotInfo result = native().snapshot(pool);
+    caching::SnapshotInfo result = native().snapshot(kNoPool);  // For the settings.
     for (DeviceState& state : backend->devices()) {
-      if (pool != kNoPool) break;
-      for (const ChunkInfo& chunk : shared_chunks(state.gpu, state.pools)) {
-        result.segments.push_back(to_segment(chunk, state.gpu.index()));
+      state.segment_log.compare(nullptr);
+      for (caching::SegmentInfo& segment : all_segments(state.gpu, state.pools)) {
+        if (pool == kNoPool || segment.owner_private_pool_id == pool) result.segments.push_back(std::move(segment));
       }
-      history().record(History::Entry::SNAPSHOT, nullptr, Block{state.gpu.index()}, nullptr);
+      if (pool == kNoPool) history().record(History::Entry::SNAPSHOT, state.gpu.index(), {}, nullptr);
     }
-    std::ranges::sort(result.segments, {}, [](const auto& it) { return std::pair(it.device, it.address); });
     for (caching::SegmentInfo& segment : result.segments) {
       size_t address = segment.address;
       for (caching::BlockInfo& block : segment.blocks) {
@@ -157,6 +130,9 @@ class Plugin : public NewestInterface {
 
   void recordHistory(bool enabled, caching::CreateContextFn gather, size_t max_entries, caching::RecordContext when,
                      bool clear, const std::vector<std::string>& skipped) override {
+    if (enabled && (clear || !history().enabled())) {
+      for (DeviceState& state : backend->devices()) state.segment_log.start();
+    }
     history().configure({enabled, gather, max_entries, when, skipped}, clear);
   }
 
@@ -172,7 +148,8 @@ class Plugin : public NewestInterface {
   std::string getUserMetadata() override { return History::user_metadata; }
 
   void annotateMemory(const void* pointer, const std::string& metadata) override {
-    history().record(kAnnotate, pointer, find(pointer), history().gather(caching::RecordContext::ALLOC), metadata);
+    history().record(kAnnotate, pointer, backend->blocks().at(pointer), history().gather(caching::RecordContext::ALLOC),
+                     metadata);
   }
 
   Context getContextForPointer(const void* pointer) override {
@@ -184,70 +161,56 @@ class Plugin : public NewestInterface {
     history().subscribe(std::move(tracker));
   }
   void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override {
-    backend->observe_out_of_memory(std::move(observer));
+    backend->recovery().observe(std::move(observer));
   }
 
   // Private pools
 
-  void createOrIncrefPool(DeviceIndex index, MempoolId_t pool, SegmentSource source) override {
-    pools(index).retain(pool, std::move(source));
+  void createOrIncrefPool(DeviceIndex index, MempoolId_t pool, OwnAllocator own) override {
+    if (!device(index).pools.retain(pool, Pools::Owner::mem_pool, own)->is_mapped()) backend->announce_mem_pool(pool);
   }
-  void releasePool(DeviceIndex index, MempoolId_t pool) override { pools(index).release(pool); }
-  int getPoolUseCount(DeviceIndex index, MempoolId_t pool) override { return native().getPoolUseCount(index, pool); }
-  void setUseOnOOM(DeviceIndex index, MempoolId_t pool, bool use) override { pools(index).set_lends_on_oom(pool, use); }
-  void setNoSplit(DeviceIndex index, MempoolId_t pool) override { native().setNoSplit(index, pool); }
-  void beginAllocateToPool(DeviceIndex index, MempoolId_t pool, Pools::Filter filter) override {
-    pools(index).open_route(pool, filter);
-  }
-  void endAllocateToPool(DeviceIndex index, MempoolId_t pool) override { pools(index).close_route(pool); }
-
-  void markCaptureBegin(DeviceIndex index) override {
-    pools(index).begin_marked_capture();
-    mark_capture(native(), index, true);
+  void releasePool(DeviceIndex index, MempoolId_t pool) override { device(index).pools.release(pool); }
+  int getPoolUseCount(DeviceIndex index, MempoolId_t pool) override { return device(index).pools.references(pool); }
+  void setUseOnOOM(DeviceIndex index, MempoolId_t pool, bool use) override { device(index).pools.set_lends(pool, use); }
+  void setNoSplit(DeviceIndex index, MempoolId_t pool) override {
+    if (SegmentPool* const segments = as_segments(device(index).pools.get(pool))) segments->stop_splitting();
   }
 
-  void markCaptureEnd(DeviceIndex index) override {
-    pools(index).end_marked_capture();
-    mark_capture(native(), index, false);
+  void beginAllocateToPool(DeviceIndex index, MempoolId_t pool, Routes::Filter filter) override {
+    device(index).routes.open(device(index).pools.retain(pool, backend->owner_of(pool)), filter);
   }
+  void endAllocateToPool(DeviceIndex index, MempoolId_t pool) override { device(index).routes.close(pool); }
+  void markCaptureBegin(DeviceIndex index) override { device(index).routes.begin_marked_capture(); }
+  void markCaptureEnd(DeviceIndex index) override { device(index).routes.end_marked_capture(); }
 
   c10::DataPtr allocateWithAddress(size_t bytes, void* address) override {
     const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
-    DeviceState& state = backend->device(stream.device_index());
-    Block block = backend->describe(bytes, state, stream);
-    TORCH_CHECK(block.pool != kNoPool, "warmalloc can place a block at a given address only in a private pool. ",
+    const DeviceIndex index = stream.device_index();
+    if (bytes == 0) return owning(nullptr, index);
+    Block block = backend->describe(bytes, device(index), gpu(index).introduce(stream));
+    TORCH_CHECK(block.pool != nullptr, "warmalloc can place a block at a given address only in a private pool. ",
                 "Make the request under torch.cuda.use_mem_pool.");
-    void* const pointer = state.pools.allocate([&] { return allocate_at(native(), bytes, address).release_context(); });
-    if (pointer != nullptr) backend->adopt(pointer, std::move(block));
-    return owning(pointer, stream.device_index());
+    const size_t alignment = gpu(index).allocator().options().alignment;
+    TORCH_CHECK(reinterpret_cast<std::uintptr_t>(address) % alignment == 0, address, " is not aligned to ", alignment,
+                " bytes.");
+    block.pool->allocate_at(address, block);
+    backend->adopt(address, std::move(block));
+    return owning(address, index);
   }
 
   bool checkPoolLiveAllocations(DeviceIndex index, MempoolId_t pool, const std::unordered_set<void*>& live) override {
-    return native().checkPoolLiveAllocations(index, pool, live);
+    return Checkpoint(device(index).pools.get(pool)).holds(live);
   }
 
   std::shared_ptr<caching::AllocatorState> getCheckpointState(DeviceIndex index, MempoolId_t pool) override {
-    auto checkpoint = std::make_shared<Checkpoint>();
-    checkpoint->layout = native().getCheckpointState(index, pool);
-    checkpoint->blocks = backend->blocks().in_private_pools();
-    return checkpoint;
+    return std::make_shared<Checkpoint>(device(index).pools.get(pool));
   }
 
-  caching::CheckpointDelta setCheckpointPoolState(DeviceIndex index,
+  caching::CheckpointDelta setCheckpointPoolState(DeviceIndex /*index*/,
                                                   std::shared_ptr<caching::AllocatorState> state) override {
     const auto* checkpoint = dynamic_cast<const Checkpoint*>(state.get());
     TORCH_CHECK(checkpoint != nullptr, "This checkpoint was not made by warmalloc.");
-    caching::CheckpointDelta delta = [&] {
-      const auto hidden = hide_profiler();
-      return native().setCheckpointPoolState(index, checkpoint->layout);
-    }();
-    for (void* pointer : delta.ptrs_freed) backend->disown(pointer);
-    for (c10::DataPtr& data : delta.dataptrs_allocd) {
-      void* const pointer = data.release_context();
-      backend->adopt(pointer, checkpoint->blocks.at(pointer));
-      data = owning(pointer, index);
-    }
-    return delta;
+    return checkpoint->restore();
   }
 
   // Other devices and processes
@@ -259,52 +222,23 @@ class Plugin : public NewestInterface {
 
   cudaError_t memcpyAsync(void* to, int to_device, const void* from, int from_device, size_t bytes, cudaStream_t stream,
                           bool peers_enabled) override {
-    if (peers_enabled || to_device == from_device)
+    if (peers_enabled || to_device == from_device) {
       return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream);
+    }
     return cudaMemcpyPeerAsync(to, to_device, from, from_device, bytes, stream);
   }
 
-  // CUDA exports only what came from cudaMalloc, and a pool's segments did.
   caching::ShareableHandle shareIpcHandle(void* pointer) override {
-    TORCH_CHECK(find(pointer).pool != kNoPool,
-                "warmalloc cannot share this CUDA tensor with another process, because it may move or reuse the "
-                "memory around it. Create the tensor under `with torch.cuda.use_mem_pool(torch.cuda.MemPool()):`, "
-                "or send `tensor.cpu()`.");
-    return native().shareIpcHandle(pointer);
+    return share(pointer, backend->blocks().at(pointer));
   }
-
   std::shared_ptr<void> getIpcDevPtr(std::string handle) override { return native().getIpcDevPtr(std::move(handle)); }
 
  private:
   static caching::CUDAAllocator& native() { return backend->native(); }
   static History& history() { return backend->history(); }
-  static Gpu& gpu(DeviceIndex index) { return backend->device(index).gpu; }
-  static Pools& pools(DeviceIndex index) { return backend->device(index).pools; }
-
-  static Block find(const void* pointer) {
-    std::optional<Block> block = backend->blocks().find(pointer);
-    TORCH_CHECK(block.has_value(), "invalid device pointer: ", pointer);
-    return std::move(*block);
-  }
+  static DeviceState& device(DeviceIndex index) { return backend->device(index); }
+  static Gpu& gpu(DeviceIndex index) { return device(index).gpu; }
 };
-
-// Where the native allocator gets a pool's segments. It wants the whole interface, and calls only these.
-class SegmentAllocator final : public Plugin {
- public:
-  void* raw_alloc(size_t bytes) override { return Pools::allocate_segment(bytes); }
-  void* raw_alloc_with_stream(size_t bytes, cudaStream_t /*stream*/) override { return raw_alloc(bytes); }
-
-  void raw_delete(void* segment) override {
-    for (DeviceState& state : backend->devices()) {
-      if (state.pools.free_segment(segment)) return;
-    }
-  }
-};
-
-void Plugin::init(int device_count) {
-  static auto* const segments = new SegmentAllocator;
-  backend->initialize(device_count, *segments);
-}
 
 void install() {
   caching::CUDAAllocator& native = *caching::get();
@@ -327,4 +261,9 @@ extern "C" [[gnu::visibility("default")]] bool warmalloc_torch_install() noexcep
   } catch (const warmalloc::Error&) {  // NOLINT(bugprone-empty-catch): the first request reports bad flags.
   }
   return true;
+}
+
+// `collect` runs before a request fails, on the thread that made it. Null means nothing does.
+extern "C" [[gnu::visibility("default")]] void warmalloc_torch_set_garbage_collector(void (*collect)()) noexcept {
+  warmalloc::pytorch::garbage_collector = collect;
 }

@@ -16,11 +16,7 @@ inline constexpr bool kMarksCaptures = WARMALLOC_TORCH_VERSION >= 213;
 
 #if WARMALLOC_TORCH_VERSION >= 211
 
-using SegmentSource = std::shared_ptr<caching::CUDAAllocator>;
-
-inline SegmentSource as_segment_source(caching::CUDAAllocator& immortal) {
-  return {&immortal, [](caching::CUDAAllocator* /*unused*/) {}};
-}
+using OwnAllocator = std::shared_ptr<caching::CUDAAllocator>;
 
 inline bool is_named(caching::TraceEntry::Action action, const std::string& name) {
   return c10::CachingDeviceAllocator::parseTraceEntryAction(name) == action;
@@ -28,12 +24,19 @@ inline bool is_named(caching::TraceEntry::Action action, const std::string& name
 
 #else
 
-using SegmentSource = caching::CUDAAllocator*;
+using OwnAllocator = caching::CUDAAllocator*;
 
-inline SegmentSource as_segment_source(caching::CUDAAllocator& immortal) { return &immortal; }
 inline bool is_named(caching::TraceEntry::Action /*action*/, const std::string& /*name*/) { return false; }
 
 #endif
+
+// Only the later releases have this figure.
+template <class DeviceStats, class ByPool>
+void set_reserved_by_pool(DeviceStats& stats, const ByPool& by_pool) {
+  if constexpr (requires { stats.reserved_bytes_by_private_pools; }) {
+    stats.reserved_bytes_by_private_pools.insert(by_pool.begin(), by_pool.end());
+  }
+}
 
 // PyTorch's interface as the newest release has it, whichever is installed.
 class NewestInterface : public caching::CUDAAllocator {
@@ -64,21 +67,8 @@ class NewestInterface : public caching::CUDAAllocator {
   virtual void markCaptureBegin(c10::DeviceIndex device) = 0;
   virtual void markCaptureEnd(c10::DeviceIndex device) = 0;
   virtual c10::DataPtr allocateWithAddress(size_t bytes, void* address) = 0;
-
- protected:
-  static void mark_capture(CUDAAllocator& /*native*/, c10::DeviceIndex /*device*/, bool /*begins*/) {}
-  static c10::DataPtr allocate_at(CUDAAllocator& /*native*/, size_t /*bytes*/, void* /*address*/) { return {}; }
-#else
- protected:
-  static void mark_capture(CUDAAllocator& native, c10::DeviceIndex device, bool begins) {
-    begins ? native.markCaptureBegin(device) : native.markCaptureEnd(device);
-  }
-  static c10::DataPtr allocate_at(CUDAAllocator& native, size_t bytes, void* address) {
-    return native.allocateWithAddress(bytes, address);
-  }
 #endif
 
- public:
 #if WARMALLOC_TORCH_VERSION < 214
   static constexpr auto kAnnotate = caching::TraceEntry::SNAPSHOT;  // Nothing asks for an annotation.
   virtual void annotateMemory(const void* pointer, const std::string& metadata) = 0;

@@ -1,0 +1,252 @@
+"""CUDA graphs, and torch.compile's use of them."""
+
+import gc
+
+import pytest
+import torch
+from torch_support import CAPACITY, GIB, MIB, block, held, is_mapped, ledger, limit, overlap
+
+import warmalloc
+
+as_native = pytest.mark.as_native
+SIZE = 64 * MIB
+
+
+def capture_scratch(pool=None):
+    """A graph, and the address of a block that it uses and has freed."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=pool):
+        address = block(SIZE).zero_().data_ptr()
+    return graph, address
+
+
+@as_native
+def test_a_graph_keeps_its_addresses_until_it_is_gone():
+    graph, address = capture_scratch()
+    torch.cuda.empty_cache()
+    others = [block(SIZE) for _ in range(4)]
+    assert is_mapped(address)
+    assert not any(overlap(other.data_ptr(), address, SIZE) for other in others)
+    graph.replay()
+    del graph, others
+    torch.cuda.empty_cache()
+    assert held() < SIZE
+
+
+@as_native
+def test_graphs_share_a_pool_only_when_asked():
+    first, address = capture_scratch()
+    sharing, shared_address = capture_scratch(first.pool())
+    apart, other_address = capture_scratch()
+    assert address == shared_address != other_address
+    assert sharing.pool() == first.pool() != apart.pool()
+    del first, apart
+    torch.cuda.empty_cache()
+    assert is_mapped(address)
+    assert SIZE <= held() < 2 * SIZE
+
+
+@as_native
+def test_an_output_outlives_its_graph():
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        output = block(SIZE)
+    del graph
+    torch.cuda.empty_cache()
+    assert is_mapped(output.data_ptr())
+    assert SIZE <= torch.cuda.memory_allocated() <= torch.cuda.memory_reserved() == held()
+
+
+@as_native
+def test_a_whole_training_step_is_captured():
+    model = torch.nn.Sequential(torch.nn.Linear(512, 4096), torch.nn.GELU(), torch.nn.Linear(4096, 512)).cuda()
+    optimizer = torch.optim.AdamW(model.parameters(), capturable=True)
+    batch = torch.ones(256, 512, device="cuda")
+
+    def step():
+        optimizer.zero_grad()
+        model(batch).sum().backward()
+        optimizer.step()
+
+    step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    graph.replay()
+    private = [segment for segment in torch.cuda.memory_snapshot() if segment["segment_pool_id"] == graph.pool()]
+    gradient = model[0].weight.grad.data_ptr()  # Autograd's thread allocated it.
+    assert any(0 <= gradient - segment["address"] < segment["total_size"] for segment in private)
+
+
+@as_native
+def test_blocks_freed_during_a_capture_do_not_break_it():
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    failures = ledger()["failures"]
+    early = block(SIZE)
+    early.record_stream(side)
+    with torch.cuda.graph(graph):
+        early.record_stream(torch.cuda.current_stream())
+        del early
+        side.wait_stream(torch.cuda.current_stream())
+        block(SIZE).record_stream(side)
+        torch.cuda.current_stream().wait_stream(side)
+    assert ledger()["failures"] == failures
+    del graph
+    torch.cuda.empty_cache()
+    assert held() < SIZE
+
+
+@as_native
+def test_running_out_during_a_capture():
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        with pytest.raises(torch.OutOfMemoryError):
+            block(2 * CAPACITY)
+        output = block(SIZE)
+    graph.replay()
+    assert is_mapped(output.data_ptr())
+
+
+@as_native
+def test_a_dead_graph_gives_way_to_a_large_request():
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        block(6 * GIB)
+    del graph
+    assert block(6 * GIB).data_ptr() != 0
+
+
+def test_the_limit_and_the_statistics_cover_graphs():
+    graph, _ = capture_scratch()
+    assert warmalloc.reserved() == held() >= SIZE
+    second = torch.cuda.CUDAGraph()
+    with limit(GIB), pytest.raises(torch.OutOfMemoryError, match="warmalloc"), torch.cuda.graph(second, graph.pool()):
+        block(2 * GIB)
+
+
+@pytest.mark.filterwarnings("ignore:The program sets")
+def test_expandable_segments_do_not_escape_the_limit():
+    torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
+    _graph, _ = capture_scratch()
+    assert warmalloc.reserved() == held() >= SIZE
+
+
+def test_another_library_allocates_privately_inside_a_graph():
+    allocator, graph = warmalloc.allocator(0), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        address = allocator.allocate(SIZE, torch.cuda.current_stream().cuda_stream)
+        allocator.deallocate(address)
+    torch.cuda.empty_cache()
+    assert is_mapped(address)
+    del graph
+    torch.cuda.empty_cache()
+    assert held() < SIZE
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_reduce_overhead_records_replays_and_branches():
+    from torch._inductor import config, cudagraph_trees
+
+    # The stand-in runs no Triton kernels, and products of matrices need none.
+    cube = torch.compile(lambda x: x @ x @ x, mode="reduce-overhead")
+    square = torch.compile(lambda x: x @ x, mode="reduce-overhead")
+    gram = torch.compile(lambda x: x @ x.T, mode="reduce-overhead")
+    matrix = torch.ones(1024, 1024, device="cuda")
+    # With these on, PyTorch checks the pool against its own books at each step.
+    with config.patch({"triton.slow_path_cudagraph_asserts": True, "fx_graph_cache": False, "compile_threads": 1}):
+        outputs = []
+        for second in [square] * 4 + [gram] * 4:
+            torch.compiler.cudagraph_mark_step_begin()
+            outputs.append(second(cube(matrix)).data_ptr())
+    manager = cudagraph_trees.get_manager(0)
+    assert manager.debug_checkpointing_counter > 0, "no checkpoint was restored"
+    assert outputs[-1] == outputs[-2]
+    assert warmalloc.reserved() == held()
+    del manager, matrix
+    torch.compiler.reset()
+    gc.collect()
+    torch._C._cuda_clearCublasWorkspaces()
+    assert torch.cuda.memory_allocated() < MIB
+
+
+def live_addresses(pool):
+    blocks = [entry for segment in torch.cuda.memory_snapshot(pool) for entry in segment["blocks"]]
+    return {entry["address"] for entry in blocks if entry["state"] == "active_allocated"}
+
+
+@as_native
+@pytest.mark.parametrize("in_mem_pool", [False, True])
+def test_a_checkpoint_brings_back_the_blocks_of_its_moment(in_mem_pool):
+    mem_pool = torch.cuda.MemPool()
+    pool = mem_pool.id if in_mem_pool else torch.cuda.graph_pool_handle()
+    first, second, side = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.graph(first, pool):
+        tensors = [block(size) for size in (SIZE, 100, 3 * MIB, SIZE, 5000)]
+        del tensors[:2]
+    checkpoint, addresses = torch._C._cuda_getCheckpointState(0, pool), {tensor.data_ptr() for tensor in tensors}
+    del tensors
+    with torch.cuda.graph(second, pool):
+        [block(size).record_stream(side) for size in (3 * SIZE, SIZE, 3 * MIB, 100)]
+    torch.cuda.synchronize()
+    torch._C._cuda_getCheckpointState(0, pool)  # As after each capture.
+    torch.cuda.empty_cache()
+    assert not torch._C._cuda_checkPoolLiveAllocations(0, pool, addresses)
+
+    torch._C._cuda_setCheckpointPoolState(0, checkpoint, [], [])
+    assert live_addresses(pool) == addresses
+    assert torch._C._cuda_checkPoolLiveAllocations(0, pool, addresses)
+    assert not torch._C._cuda_checkPoolLiveAllocations(0, pool, set())
+    for address in addresses:
+        torch.cuda.caching_allocator_delete(address)
+    assert live_addresses(pool) == set()
+    del first, second
+
+
+@as_native
+def test_a_graph_keeps_its_idle_memory_when_a_request_fails():
+    graph, address = capture_scratch()
+    with pytest.raises(torch.OutOfMemoryError):
+        block(CAPACITY - SIZE // 2)
+    assert is_mapped(address)
+    graph.replay()
+
+
+@as_native
+def test_a_block_that_a_side_stream_used_is_not_reused_in_the_same_capture():
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        first = block(SIZE)
+        address = first.data_ptr()
+        side.wait_stream(torch.cuda.current_stream())
+        first.record_stream(side)
+        del first
+        assert not overlap(block(SIZE).data_ptr(), address, SIZE)
+        torch.cuda.current_stream().wait_stream(side)
+    before, second = held(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(second, graph.pool()):
+        both = [block(SIZE), block(SIZE)]
+    assert held() == before, f"{len(both)} blocks are free again"
+
+
+def test_a_mem_pool_that_dies_during_a_capture_does_not_break_it():
+    pool, graph = torch.cuda.MemPool(), torch.cuda.CUDAGraph()
+    with torch.cuda.use_mem_pool(pool):
+        address = block(GIB).data_ptr()
+    with torch.cuda.graph(graph):
+        block(SIZE).zero_()
+        del pool
+    graph.replay()
+    assert is_mapped(address)
+    torch.cuda.empty_cache()
+    assert held() < GIB
+
+
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="older releases lack the figure")
+@as_native
+def test_reserved_bytes_are_given_for_each_pool():
+    graph, _ = capture_scratch()
+    key = "reserved_bytes_by_private_pools.{}_{}.all.current".format(*graph.pool())
+    assert SIZE <= torch.cuda.memory_stats()[key] < 2 * SIZE
+    del graph
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_stats()[key] == 0
