@@ -6,25 +6,18 @@
 It needs transformers and peft. Each model trains for ten steps in a process of its own, with bf16 autocast.
 """
 
-import argparse
-import ctypes
-import json
-import multiprocessing
-import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-
-os.environ.setdefault("NULLGPU_COPY_LIMIT_BYTES", "0")  # Every value read back is then zero, and never a stale byte.
 
 import peft
 import torch
 import transformers as hf
 import transformers.masking_utils
+from torch_jobs import main
 
 STEPS = 10
-GIB = 1 << 30
 
 Batch = dict[str, torch.Tensor]
 
@@ -98,7 +91,7 @@ JOBS = {
 }
 
 
-def train(job: Job) -> None:
+def train(job: Job) -> Iterator[None]:
     with torch.device("cuda"):
         model = job.model().train()
     optimizer = job.optimizer([weight for weight in model.parameters() if weight.requires_grad])
@@ -114,39 +107,10 @@ def train(job: Job) -> None:
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
-
-
-def measure(name: str, standin: ctypes.CDLL) -> None:
-    try:
-        train(JOBS[name])
-    except torch.OutOfMemoryError:
-        sys.exit(f"{name:26}out of memory")
-    standin.nullgpu_ledger.restype = ctypes.c_char_p
-    allocated, held = torch.cuda.max_memory_allocated(), json.loads(standin.nullgpu_ledger())["peak_bytes"]
-    print(f"{name:26}{allocated / GIB:14.3f}{held / GIB:12.3f}{held / allocated:8.4f}", flush=True)
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(JOBS)}")
-    names = parser.parse_args().names or list(JOBS)
-    if unknown := [name for name in names if name not in JOBS]:
-        parser.error(f"no such model: {', '.join(unknown)}")
-    standin = ctypes.CDLL(None)
-    if not hasattr(standin, "nullgpu_ledger"):
-        parser.error("start it with tests/standin/run, whose ledger it reads")
-    # transformers asks the device whether sequences are packed together, and would take its zeros for a yes.
-    transformers.masking_utils.find_packed_sequence_indices = lambda _: None
-
-    print(f"{torch.cuda.get_allocator_backend():26}{'allocated GiB':>14}{'driver GiB':>12}{'ratio':>8}", flush=True)
-    failed = False
-    for name in names:
-        child = multiprocessing.get_context("fork").Process(target=measure, args=(name, standin))
-        child.start()
-        child.join()
-        failed |= child.exitcode != 0
-    return int(failed)
+        yield
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    # transformers asks the device whether sequences are packed together, and would take its zeros for a yes.
+    transformers.masking_utils.find_packed_sequence_indices = lambda _: None
+    sys.exit(main(__doc__, {name: partial(train, job) for name, job in JOBS.items()}))
