@@ -18,8 +18,8 @@ constexpr std::size_t kIrregularity = 2;
 constexpr std::size_t kMinFallPerRise = 2;
 // A first step that keeps this many times the usual has made gradients or an optimizer's state.
 constexpr std::size_t kSetUpPerLeak = 10;
-// The layers of common models make fewer large requests than this, and their steps make more.
-constexpr std::size_t kRequestsOfAStep = 100;
+// A layer of a common model makes fewer large requests than this, even with its recomputation. A step makes more.
+constexpr std::size_t kRequestsOfAStep = 200;
 
 std::size_t live_before(const RequestLog& log, std::size_t request) {
   return request < log.requests.size() ? log.requests[request].live_before : log.live_now;

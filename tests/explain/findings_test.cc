@@ -246,7 +246,7 @@ class Job {
   std::vector<std::size_t> forward(std::size_t kept = 64 * kMiB, std::size_t scratch = 64 * kMiB) {
     std::vector<std::size_t> activations;
     for (int layer = 0; layer < 16; ++layer) {
-      for (int operation = 0; operation < 8; ++operation) free(allocate(kMiB));
+      for (int operation = 0; operation < 12; ++operation) free(allocate(kMiB));
       const std::size_t temporary = allocate(scratch);
       activations.push_back(allocate(kept));
       free(temporary);
@@ -332,7 +332,7 @@ TEST(Growth, IsFoundInAnEvaluationAfterTraining) {
   Job job;
   for (int step = 0; step < 10; ++step) job.train(256 * kMiB);
   for (int batch = 0; batch < 30; ++batch) {
-    for (int operation = 0; operation < 128; ++operation) job.free(job.allocate(64 * kMiB));
+    for (int operation = 0; operation < 256; ++operation) job.free(job.allocate(64 * kMiB));
     job.allocate(10 * kMiB);
   }
   job.free(job.allocate(64 * kMiB));
