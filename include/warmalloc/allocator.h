@@ -82,7 +82,8 @@ class WARMALLOC_API Allocator {
   // A CUDA graph needs addresses that nothing else will use. Between begin_capture and end_capture, requests on the
   // capturing streams come from `pool`, and nothing is released, moved, queried or waited for. Bracket the CUDA
   // capture with the two calls. Graphs that never run at the same time may share a pool.
-  [[nodiscard]] PoolId create_pool();
+  [[nodiscard]] PoolId create_pool();  // Of chunks.
+  [[nodiscard]] PoolId create_pool(PoolKind kind);
   void begin_capture(PoolId pool, Stream stream);
   void begin_capture(PoolId pool, StreamFilter filter);
   void end_capture(PoolId pool);
@@ -93,6 +94,12 @@ class WARMALLOC_API Allocator {
   // Call it once the pool's graphs have finished for good. It ends an open capture. The memory goes back to the
   // driver at the next empty_cache or shortage after its blocks are freed.
   void release_pool(PoolId pool);
+  // Returns the pool's idle memory to the driver now, waiting for the device. No graph may still use that memory.
+  // A pool of chunks that has never been captured into does the same by itself before a request fails.
+  void trim_pool(PoolId pool);
+  // Makes a live block of addresses that are free in `pool` on `stream`, to restore what a graph expects there.
+  // Throws Error(invalid_argument) if they are not.
+  [[nodiscard]] void* allocate_at(PoolId pool, void* address, std::size_t bytes, Stream stream = nullptr);
 
   Stats stats() const;
   void reset_peak_stats();
@@ -102,6 +109,8 @@ class WARMALLOC_API Allocator {
   // In ascending order of address. The unused part of a reserve has no address, and is not listed.
   std::vector<ChunkInfo> chunks() const;
   std::vector<PlanInfo> plans() const;
+  // For tests: walks all the allocator's records, and throws Error if they disagree.
+  void check_invariants() const;
 
   const Options& options() const noexcept;
   Device& device() const noexcept;

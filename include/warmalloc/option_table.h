@@ -37,5 +37,9 @@
   X(DeviceKind, device, DeviceKind::cuda, "FLAGS_warmalloc_device", DeviceKindName,                                    \
     "What process-wide allocators run on. Simulated addresses have no memory behind them.")                            \
   X(std::size_t, simulated_memory, std::size_t{80} << 30U, "FLAGS_warmalloc_simulated_memory", Size,                   \
-    "The capacity of each simulated device.")
+    "The capacity of each simulated device.")                                                                          \
+  X(StreamWaits, stream_waits, StreamWaits::when_short, "FLAGS_warmalloc_stream_waits", StreamWaitsName,               \
+    "When `planned` may make one stream wait for another, on the device, in order to reuse its memory.")               \
+  X(GraphPools, graph_pools, GraphPools::mapped, "FLAGS_warmalloc_graph_pools", GraphPoolsName,                        \
+    "What graph pools are made of. Choose chunks for libraries that call cudaIpcGetMemHandle on graph tensors.")
 // clang-format on

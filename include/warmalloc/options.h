@@ -15,6 +15,8 @@ namespace warmalloc {
 
 enum class LogLevel { off, error, warning, info, debug };
 enum class DeviceKind { cuda, simulated };
+enum class StreamWaits { never, when_short, always };
+enum class GraphPools { mapped, chunks };
 
 // One member for each row of option_table.h. Sizes are in bytes, whatever unit the flag uses.
 struct Options {

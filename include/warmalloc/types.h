@@ -15,6 +15,11 @@ using Stream = void*;
 // A private pool. `none` stands for the memory that all streams draw on.
 enum class PoolId : std::uint64_t { none = 0 };
 
+enum class PoolKind {
+  chunks,  // Plain chunks from the driver, which CUDA IPC and NCCL's registration accept.
+  graph,   // Mapped memory that grows in place, so that graphs of several sizes fit in the room of the largest.
+};
+
 enum class Strategy { planned, auto_growth, auto_growth_v2, cuda_malloc_async };
 
 // The name as FLAGS_warmalloc_strategy spells it.

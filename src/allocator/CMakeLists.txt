@@ -1,2 +1,2 @@
-target_sources(warmalloc_objects PRIVATE allocator.cc arena_set.cc core.cc out_of_memory_message.cc recovery.cc
-                                         release.cc report.cc shared_blocks.cc streams.cc)
+target_sources(warmalloc_objects PRIVATE allocator.cc arenas.cc core.cc out_of_memory_message.cc pools.cc reclaimer.cc recovery.cc
+                                         report.cc teardown.cc workbench.cc)

@@ -37,12 +37,18 @@ void Allocator::set_out_of_memory_callback(OutOfMemoryCallback callback) {
   core_->set_out_of_memory_callback(std::move(callback));
 }
 
-PoolId Allocator::create_pool() { return core_->create_pool(); }
+PoolId Allocator::create_pool() { return core_->create_pool(PoolKind::chunks); }
+PoolId Allocator::create_pool(PoolKind kind) { return core_->create_pool(kind); }
 void Allocator::begin_capture(PoolId pool, StreamFilter filter) { core_->begin_capture(pool, std::move(filter)); }
 void Allocator::end_capture(PoolId pool) { core_->end_capture(pool); }
 void Allocator::begin_routing(PoolId pool, StreamFilter filter) { core_->begin_routing(pool, std::move(filter)); }
 void Allocator::end_routing(PoolId pool) { core_->end_routing(pool); }
 void Allocator::release_pool(PoolId pool) { core_->release_pool(pool); }
+void Allocator::trim_pool(PoolId pool) { core_->trim_pool(pool); }
+
+void* Allocator::allocate_at(PoolId pool, void* address, std::size_t bytes, Stream stream) {
+  return core_->allocate_at(pool, address, bytes, stream);
+}
 
 void Allocator::begin_capture(PoolId pool, Stream stream) {
   core_->begin_capture(
@@ -55,6 +61,7 @@ MemoryInfo Allocator::memory_info() const { return core_->memory_info(); }
 std::size_t Allocator::largest_free_block(Stream stream) const { return core_->largest_free_block(stream); }
 std::vector<ChunkInfo> Allocator::chunks() const { return core_->chunks(); }
 std::vector<PlanInfo> Allocator::plans() const { return core_->plans(); }
+void Allocator::check_invariants() const { core_->check_invariants(); }
 
 const Options& Allocator::options() const noexcept { return core_->options(); }
 Device& Allocator::device() const noexcept { return core_->device(); }

@@ -1,11 +1,11 @@
-// Requests that leave the fast path, and the calls that steer them.
 #include "allocator/core.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
+#include "allocator/report.h"
+#include "allocator/teardown.h"
 
 namespace warmalloc::internal {
 namespace {
@@ -16,148 +16,175 @@ Device& checked(const std::shared_ptr<Device>& device, const Options& options) {
   return *device;
 }
 
-std::size_t initial_reserve(const Options& options, Ledger& ledger) {
+std::size_t initial_reserve(const Options& options, Core& core, std::size_t page_size) {
   if (options.initial_reserve != 0 || options.initial_reserve_fraction == 0) return options.initial_reserve;
-  const MemoryInfo memory = ledger.memory_info();
+  const MemoryInfo memory = core.memory_info();
   const auto part =
       static_cast<std::size_t>(static_cast<double>(memory.device_total) * options.initial_reserve_fraction);
-  return round_down(std::min(excess(part, memory.outside), memory.free), std::max(2 * kMiB, ledger.info().page_size));
+  return round_down(std::min(excess(part, memory.outside), memory.free), std::max(2 * kMiB, page_size));
 }
 
 }  // namespace
 
 Core::Core(std::shared_ptr<Device> device, const Options& options)
-    : alignment_mask_(options.alignment - 1),
-      device_(std::move(device)),
-      context_(checked(device_, options), options),
-      policy_(make_policy(context_)) {
-  default_arena_ = &arenas_.open(streams_.default_stream(), PoolId::none);
-  if (const std::size_t bytes = initial_reserve(options, ledger_); bytes != 0) reserve(bytes);
-  const DeviceInfo& info = ledger_.info();
+    : alignment_mask_(options.alignment - 1), device_(std::move(device)), context_(checked(device_, options), options) {
+  lane_of(nullptr).arena = streams_.default_stream()->arena;
+  const DeviceInfo& info = driver_.info();
+  if (const std::size_t bytes = initial_reserve(options, *this, info.page_size); bytes != 0) reserve(bytes);
   if (!options.trace.empty()) {
     recorder_ = open_recorder(
         options.trace, info.ordinal,
         [log = context_.log](const std::string& problem) { log.write(LogLevel::warning, "%s", problem); },
         options.alignment);
   }
-  plain_frees_ = !policy_->trims_at_every_free() && recorder_ == nullptr;
-  fast_request_limit_ = recorder_ == nullptr ? kMaxRequest : 0;
-  context_.log.write(LogLevel::info, "device %d (%s) uses %s", info.ordinal, info.name, to_string(policy_->strategy()));
+  open_fast_path();
+  context_.log.write(LogLevel::info, "device %d (%s) uses %s", info.ordinal, info.name,
+                     to_string(arenas_.policy().strategy()));
 }
 
-Core::~Core() { drain_streams(); }
+Core::~Core() { drain_streams(context_, live_); }
+
+void Core::open_fast_path() {
+  const Policy& policy = arenas_.policy();
+  plain_frees_ = !policy.trims_at_every_free() && !policy.fences_every_free() && recorder_ == nullptr;
+  fast_request_limit_ = pools_.has_routes() || recorder_ != nullptr || driver_.gone() ? 0 : kMaxRequest;
+}
 
 void Core::require_device() const {
-  if (!ledger_.device_gone()) return;
+  if (!driver_.gone()) return;
   throw Error(ErrorCode::no_device,
               absl::StrFormat("device %d is out of reach: the process is exiting, or was forked after it "
                               "had used the device",
-                              ledger_.info().ordinal));
+                              driver_.info().ordinal));
 }
 
-void* Core::allocate_slow(std::size_t bytes, Stream stream) {
+// Requests
+
+void* Core::allocate_slow(Lock& lock, std::size_t bytes, Stream stream) {
   if (bytes == 0) return nullptr;
   require_device();
-  if (bytes > kMaxRequest) {
-    ++out_of_memory_errors_;
-    throw out_of_memory(bytes, OutOfMemory::Cause::device);
-  }
+  if (bytes > kMaxRequest) recovery_.fail(lock, bytes, Shortage::device);
+  if (arenas_.sweep_is_due()) reclaimer_.sweep(lock);
   const auto [timeline, capturing] = streams_.identify(stream);
-  const PoolId pool = arenas_.pool_for(stream);
-  if (capturing && pool == PoolId::none) {
+  if (capturing && pools_.pool_for(stream) == PoolId::none) {
     throw Error(ErrorCode::unsupported,
                 "the stream is being captured into a graph, which needs addresses of its own; bracket the "
                 "capture with Allocator::begin_capture and end_capture");
   }
 
-  // A request that had to release memory may have left the reserve short, or spare pages over.
-  const absl::Cleanup tidy = [&]() noexcept { restore_reserve(); };
-  Block* block = obtain(bytes, timeline, pool);
-  block->plain = plain_frees_ && timeline->life == Timeline::Life::permanent && !block->arena->frees_on_stream();
+  // A request that had to release memory may have left the reserve short, or spares over.
+  try {
+    void* pointer = hand_out_slow(obtain(lock, bytes, timeline, stream), bytes);
+    reclaimer_.restore_reserve(lock);
+    return pointer;
+  } catch (...) {
+    reclaimer_.restore_reserve(lock);
+    throw;
+  }
+}
+
+Block* Core::obtain(Lock& lock, std::size_t bytes, const std::shared_ptr<Timeline>& timeline, Stream stream) {
+  const std::size_t size = rounded(bytes);
+  const Quota& quota = context_.memory.quota;
+  Attempt attempt = recovery_.begin(bytes);
+  reclaimer_.collect_pending();
+  for (;;) {
+    require_device();
+    const PoolId pool = pools_.pool_for(stream);
+    Arena* found = arenas_.find(*timeline, pool);
+    Arena& arena = found != nullptr ? *found : arenas_.open(timeline, pool);
+    if (Block* block = arena.take(size)) return block;
+
+    const bool can_improvise = arena.can_improvise();
+    Answer answer{.refusal = quota.limit() != 0 && size > quota.limit() ? Shortage::limit : Shortage::device};
+    if (size <= quota.ceiling()) answer = arena.grow(size, attempt.leeway);
+    if (answer.work != nullptr) {
+      const std::chrono::milliseconds patience(attempt.leeway.is_short ? 100 : context_.options.move_wait_ms);
+      Workbench::Result result = bench_.perform(lock, std::move(answer.work), patience);
+      if (result.timed_out) attempt.leeway.may_wait = false;
+      answer = std::move(result.answer);
+    }
+    if (answer.block != nullptr) return answer.block;
+    if (answer.refusal) {
+      recovery_.recover(lock, attempt, *answer.refusal, can_improvise);
+      reclaimer_.collect_pending();
+    }
+  }
+}
+
+void* Core::hand_out_slow(Block* block, std::size_t bytes) {
+  Arena& arena = *block->arena;
+  const Timeline& timeline = *arena.timeline();
+  const bool is_plain = timeline.life == Timeline::Life::permanent && !arena.frees_on_stream();
+  // The default stream keeps its lane. Two others that hash alike take turns.
+  Lane& lane = lane_of(timeline.handle);
+  if (is_plain && timeline.arena == &arena && &lane != &lane_of(nullptr)) lane = {timeline.handle, &arena};
+  open_fast_path();
+  block->plain = plain_frees_ && is_plain;
   void* pointer = hand_out(block, bytes);
   if (recorder_ != nullptr) {
-    trace_ids_[block] = allocations_;
-    recorder_->allocated(allocations_, bytes, timeline->number, pool);
+    trace_ids_[block] = context_.allocations;
+    recorder_->allocated(context_.allocations, bytes, timeline.number, arena.pool());
   }
   return pointer;
 }
 
-Block* Core::obtain(std::size_t bytes, const std::shared_ptr<Timeline>& timeline, PoolId pool) {
-  const std::size_t size = rounded(bytes);
-  Attempt attempt{.bytes = bytes, .activity_seen = activity()};
-  for (;;) {
-    if (!arenas_.capture_open()) shared_.reclaim();
-    require_device();
-    Arena& arena = arena_for(timeline, pool);
-    if (Block* block = arena.take(size)) return block;
-    if (size > ledger_.ceiling()) {
-      recover(attempt,
-              ledger_.limit() != 0 && size > ledger_.limit() ? OutOfMemory::Cause::limit : OutOfMemory::Cause::device);
-      continue;
-    }
-
-    Chores chores;
-    attempt.leeway.may_release = !arenas_.capture_open();
-    const Growth growth = arena.grow(size, attempt.leeway, chores);
-    if (growth.block != nullptr) return growth.block;
-    if (growth.refusal) {
-      recover(attempt, *growth.refusal);
-    } else if (growth.wait.outstanding()) {
-      attempt.leeway.may_wait = wait_to_save_memory(attempt, arena, growth.wait);
-    } else {
-      run(chores);
-    }
-  }
+void* Core::allocate_at(PoolId pool, void* address, std::size_t bytes, Stream stream) {
+  const Locked locked(lock_);
+  pools_.require(pool);
+  require_device();
+  reclaimer_.collect_pending();
+  const auto begin = reinterpret_cast<Address>(address);
+  Arena* arena = arenas_.find(*streams_.identify(stream).timeline, pool);
+  const bool is_valid =
+      arena != nullptr && bytes - 1 < kMaxRequest && begin < 4 * kMaxRequest && rounded(begin) == begin;
+  Block* block = is_valid ? arena->take_at({begin, begin + rounded(bytes)}) : nullptr;
+  if (block != nullptr) return hand_out_slow(block, bytes);
+  throw Error(ErrorCode::invalid_argument, absl::StrFormat("the %d bytes at %p are not free in pool %d on that stream",
+                                                           bytes, address, static_cast<std::uint64_t>(pool)));
 }
 
-Arena& Core::arena_for(const std::shared_ptr<Timeline>& timeline, PoolId pool) {
-  if (Arena* arena = arenas_.find(*timeline, pool)) return *arena;
-  sweep_if_due();
-  return arenas_.open(timeline, pool);
-}
+// Frees
 
-void Core::sweep() {
-  if (chores_running_ > 0 || arenas_.capture_open()) return;
-  for (const auto& timeline : streams_.all()) {
-    if (timeline->life != Timeline::Life::permanent) streams_.reached(*timeline, timeline->fenced);
-  }
-  arenas_.sweep();
-  streams_.sweep();
-  next_sweep_ = 2 * (streams_.all().size() + arenas_.entries().size()) + kFirstSweep;
-}
-
-// Streams and pools come and go. Sweeping each time that their number has doubled keeps both memory and time linear.
-void Core::sweep_if_due() {
-  if (streams_.all().size() + arenas_.entries().size() >= next_sweep_) sweep();
-}
-
-void Core::release_slow(Block* block) noexcept {
+void Core::release_slow(Lock& lock, Block* block) noexcept {
   try {
     if (recorder_ != nullptr) recorder_->freed(trace_ids_.extract(block).mapped());
-    if (ledger_.device_gone()) return;
+    if (driver_.gone()) {
+      block->state = Block::State::lost;
+      return;
+    }
 
     Arena& arena = *block->arena;
-    Timeline& own = timeline_of(arena.clock());
-    const bool capture_open = arenas_.capture_open();
-    if (std::exchange(block->handed_over, false)) return shared_.hold(block);  // Its own stream may be gone.
+    PendingBlocks& pending = context_.pending;
+    Timeline& own = *arena.timeline();
+    const auto hold = [&](Tick freed_at) {
+      arena.note_pending(block);
+      block->freed_at = freed_at;
+      pending.hold(block);
+    };
+    if (std::exchange(block->handed_over, false)) return hold(Tick{});  // Its own stream may be gone.
     // A free that is queued on the stream has to wait if it cannot be queued now, or should not be yet.
     // It is then queued on the default stream, which so need not be waited for.
-    const bool queued_elsewhere = shared_.is_shared(block) && &own != streams_.default_stream().get();
-    if (arena.frees_on_stream() && (queued_elsewhere || capture_open || own.life == Timeline::Life::ended)) {
-      shared_.add_use(block, std::static_pointer_cast<Timeline>(arena.clock()));
+    const bool queued_elsewhere = pending.is_shared(block) && &own != streams_.default_stream().get();
+    if (arena.frees_on_stream() && (queued_elsewhere || context_.frozen() || own.life == Timeline::Life::ended)) {
+      pending.add_use(block, arena.timeline());
     }
-    const bool is_shared = shared_.is_shared(block);
-    Streams::begin_free(own);
+    const bool is_shared = pending.is_shared(block);
+    const bool needs_fence = own.life == Timeline::Life::transient ||
+                             (arenas_.policy().fences_every_free() && block->size >= kSmallestLarge);
+    const Tick tick = Streams::begin_free(own);
     if (is_shared) {
-      shared_.hold(block);
+      hold(tick);
     } else {
       arena.put(block);
     }
-    if (own.life == Timeline::Life::transient && own.fenced < own.now) streams_.end_free(own);
+    if (needs_fence && own.fenced < tick) streams_.end_free(own);
 
-    if (capture_open || ledger_.device_gone()) return;
-    if (is_shared) shared_.reclaim();
-    if (policy_->trims_at_every_free() && release_finished(ledger_.floor(), Occasion::trim)) restore_reserve();
+    if (is_shared) reclaimer_.collect_pending();
+    if (arenas_.policy().trims_at_every_free() &&
+        reclaimer_.release_idle(lock, context_.memory.reserve.floor(), Occasion::trim)) {
+      reclaimer_.restore_reserve(lock);
+    }
   } catch (const std::exception& error) {
     context_.log.write(LogLevel::error, "a freed block stays reserved: %s", error.what());
   }
@@ -166,130 +193,241 @@ void Core::release_slow(Block* block) noexcept {
 bool Core::deallocate(void* pointer) noexcept {
   if (pointer == nullptr || release(pointer)) return true;
   context_.log.write(LogLevel::error, "cannot free %p: it was freed before, or is not a block of device %d's allocator",
-                     pointer, ledger_.info().ordinal);
+                     pointer, driver_.info().ordinal);
   return false;
 }
 
-bool Core::owns(const void* pointer) noexcept {
-  const std::lock_guard guard(lock_);
-  return live_.find(reinterpret_cast<Address>(pointer)) != nullptr;
-}
+// Streams
 
 void Core::record_stream(void* pointer, Stream stream, bool hand_over) {
   if (pointer == nullptr) return;
-  const std::lock_guard guard(lock_);
+  const Locked locked(lock_);
+  if (arenas_.sweep_is_due()) reclaimer_.sweep(lock_);
   Block* block = live_.find(reinterpret_cast<Address>(pointer));
   if (block == nullptr) {
     throw Error(ErrorCode::invalid_pointer,
                 absl::StrFormat("cannot record a stream for %p: it has been freed, or is not a block of "
                                 "device %d's allocator",
-                                pointer, ledger_.info().ordinal));
+                                pointer, driver_.info().ordinal));
   }
-  if (ledger_.device_gone()) return;
+  if (driver_.gone()) return;
   const std::shared_ptr<Timeline> timeline = streams_.identify(stream).timeline;
-  if (timeline != block->arena->clock()) shared_.add_use(block, timeline);
-  if (hand_over) block->handed_over = timeline != block->arena->clock();
+  if (timeline != block->arena->timeline()) context_.pending.add_use(block, timeline);
+  if (hand_over) block->handed_over = timeline != block->arena->timeline();
   if (recorder_ != nullptr) recorder_->used(trace_ids_[block], timeline->number);
-  sweep_if_due();
 }
 
 void Core::declare_permanent_stream(Stream stream) {
-  const std::lock_guard guard(lock_);
+  const Locked locked(lock_);
   require_device();
   streams_.declare_permanent(stream);
 }
 
 void Core::retire_stream(Stream stream) {
-  const std::lock_guard guard(lock_);
-  if (!ledger_.device_gone()) streams_.retire(stream);
+  const Locked locked(lock_);
+  if (stream != nullptr && lane_of(stream).stream == stream) lane_of(stream) = {};
+  if (!driver_.gone()) streams_.retire(stream);
 }
 
-void Core::set_warmup(bool on) {
-  const std::lock_guard guard(lock_);
-  if (recorder_ != nullptr) recorder_->warmup_set(on);
-  // Trimming first keeps warmup's chunks out of the peak that is reported for the time after it.
-  if (context_.warmup && !on && policy_->trims_after_warmup()) trim_after_warmup();
-  context_.set_warmup(on);
-  policy_->warmup_set(on);
-}
+// Pools
 
-void Core::enable_peer_access(int peer) {
-  const std::lock_guard guard(lock_);
-  require_device();
-  ledger_.require(ledger_.observe(device_->enable_peer(peer)), "open its memory to the peer");
-  for (const ArenaSet::Entry& entry : arenas_.entries()) entry.arena->regrant();
-}
-
-PoolId Core::create_pool() {
-  const std::lock_guard guard(lock_);
-  return arenas_.create_pool();
+PoolId Core::create_pool(PoolKind kind) {
+  const Locked locked(lock_);
+  return pools_.create(kind);
 }
 
 void Core::begin_capture(PoolId pool, Allocator::StreamFilter filter, std::optional<Stream> stream) {
-  const std::lock_guard guard(lock_);
+  const Locked locked(lock_);
   std::shared_ptr<Timeline> timeline;
   // Once its capture has begun, a stream may no longer tell its id.
-  if (stream && !ledger_.device_gone()) timeline = streams_.identify(*stream).timeline;
-  arenas_.begin_capture(pool, std::move(filter));
+  if (stream && !driver_.gone()) timeline = streams_.identify(*stream).timeline;
+  // A graph pool can draw on cached memory that is known to be finished, and nothing is queried from here on.
+  if (pools_.kind_of(pool) == PoolKind::graph && !context_.frozen()) {
+    for (const Ticket& ticket : reclaimer_.idle_tickets(Occasion::trim))
+      streams_.reached(*ticket.timeline, ticket.tick);
+  }
+  pools_.begin(pool, Pools::Route::capture, std::move(filter));
   if (timeline != nullptr) timeline->in_capture = true;
   if (recorder_ != nullptr) recorder_->capture_begun(pool);
-  fast_request_limit_ = 0;
-  streams_.set_capture_open(true);
+  driver_.set_frozen(true);
+  open_fast_path();
 }
 
 void Core::end_capture(PoolId pool) {
-  const std::lock_guard guard(lock_);
-  arenas_.end_capture(pool);
+  const Locked locked(lock_);
+  pools_.end(pool, Pools::Route::capture);
   if (recorder_ != nullptr) recorder_->capture_ended(pool);
-  capture_ended();
+  routes_changed(lock_);
 }
 
 void Core::begin_routing(PoolId pool, Allocator::StreamFilter filter) {
-  const std::lock_guard guard(lock_);
-  arenas_.begin_routing(pool, std::move(filter));
-  fast_request_limit_ = 0;
+  const Locked locked(lock_);
+  pools_.begin(pool, Pools::Route::plain, std::move(filter));
+  open_fast_path();
 }
 
 void Core::end_routing(PoolId pool) {
-  const std::lock_guard guard(lock_);
-  arenas_.end_routing(pool);
-  capture_ended();
+  const Locked locked(lock_);
+  pools_.end(pool, Pools::Route::plain);
+  open_fast_path();
 }
 
 void Core::release_pool(PoolId pool) {
-  const std::lock_guard guard(lock_);
-  arenas_.release_pool(pool);
+  const Locked locked(lock_);
+  pools_.release(pool);
   if (recorder_ != nullptr) recorder_->pool_released(pool);
-  capture_ended();
+  routes_changed(lock_);
 }
 
-void Core::capture_ended() {
-  const bool open = arenas_.capture_open();
-  fast_request_limit_ = arenas_.has_routes() || recorder_ != nullptr || ledger_.device_gone() ? 0 : kMaxRequest;
-  streams_.set_capture_open(open);
+void Core::trim_pool(PoolId pool) {
+  const Locked locked(lock_);
+  pools_.require(pool);
+  reclaimer_.trim_pool(lock_, pool);
+}
+
+void Core::routes_changed(Lock& lock) {
+  driver_.set_frozen(pools_.capture_open());
+  open_fast_path();
   streams_.capture_ended();
-  if (!open && std::exchange(trim_after_capture_, false)) trim_after_warmup();
+  if (!context_.frozen() && std::exchange(trim_after_capture_, false)) trim_after_warmup(lock);
+}
+
+// Settings
+
+void Core::set_warmup(bool on) {
+  const Locked locked(lock_);
+  if (recorder_ != nullptr) recorder_->warmup_set(on);
+  // Trimming first keeps warmup's chunks out of the peak that is reported for the time after it.
+  if (context_.in_warmup() && !on && arenas_.policy().trims_after_warmup()) trim_after_warmup(lock_);
+  const JobState before = context_.job;
+  context_.apply(on ? JobEvent::warmup_on : JobEvent::warmup_off);
+  const Workbench::Busy busy(bench_);
+  for (std::unique_ptr<Work>& work : arenas_.policy().warmup_set(before)) bench_.perform(lock_, std::move(work));
 }
 
 // Ending warmup never fails: what cannot be given back now goes at the next shortage or empty_cache.
-void Core::trim_after_warmup() {
-  trim_after_capture_ = arenas_.capture_open();
+void Core::trim_after_warmup(Lock& lock) {
+  trim_after_capture_ = context_.frozen();
   try {
-    trim(0);
+    reclaimer_.trim(lock, 0);
   } catch (const Error& error) {
     context_.log.write(LogLevel::warning, "warmup's idle memory stays reserved: %s", error.what());
   }
 }
 
+void Core::enable_peer_access(int peer) {
+  const Locked locked(lock_);
+  require_device();
+  driver_.require(driver_.call(&Device::enable_peer, peer), "open its memory to the peer");
+  bench_.wait_for_quiet(lock_);
+  context_.memory.regrant();
+}
+
+void Core::empty_cache(std::size_t keep_bytes) {
+  const Locked locked(lock_);
+  if (recorder_ != nullptr) recorder_->cache_emptied(keep_bytes);
+  if (context_.frozen()) return;
+  arenas_.policy().cache_emptied(context_.allocated.high_water());
+  reclaimer_.trim(lock_, keep_bytes);
+  context_.allocated.reset_high_water();
+}
+
+void Core::reserve(std::size_t bytes) {
+  const Locked locked(lock_);
+  require_device();
+  if (const Refusal refusal = reclaimer_.set_floor(lock_, std::min(bytes, kMaxRequest))) {
+    recovery_.fail(lock_, bytes, *refusal);
+  }
+}
+
+void Core::set_limit(std::size_t bytes) {
+  const Locked locked(lock_);
+  Quota& quota = context_.memory.quota;
+  const std::size_t before = quota.ceiling();
+  quota.set_limit(bytes);
+  if (quota.ceiling() > before) arenas_.policy().limit_raised();
+  reclaimer_.restore_reserve(lock_);  // The limit before may have kept it short.
+}
+
+void Core::set_out_of_memory_callback(Allocator::OutOfMemoryCallback callback) {
+  std::shared_ptr<const Allocator::OutOfMemoryCallback> other;
+  if (callback) other = std::make_shared<const Allocator::OutOfMemoryCallback>(std::move(callback));
+  const Locked locked(lock_);
+  recovery_.swap_callback(other);
+}
+
+// Queries
+
+bool Core::owns(const void* pointer) noexcept {
+  const Locked locked(lock_);
+  return live_.find(reinterpret_cast<Address>(pointer)) != nullptr;
+}
+
+Stats Core::stats() {
+  const Locked locked(lock_);
+  Stats stats = gather_stats(context_, arenas_);
+  stats.requested = requested_.current();
+  stats.max_requested = requested_.peak();
+  stats.frees = context_.allocations - live_.size();
+  stats.recoveries = recovery_.recoveries();
+  stats.out_of_memory_errors = recovery_.failures();
+  stats.settled_driver_calls = bench_.settled_driver_calls();
+  stats.driver_call_reason = bench_.driver_call_reason();
+  return stats;
+}
+
+void Core::reset_peak_stats() {
+  const Locked locked(lock_);
+  Quota& quota = context_.memory.quota;
+  for (Meter* meter : {&requested_, &context_.allocated, &quota.reserved(), &quota.on_host()}) meter->reset_peaks();
+}
+
+MemoryInfo Core::memory_info() {
+  require_device();
+  std::size_t free = 0;
+  driver_.require(driver_.call(&Device::available_memory, free), "tell how much memory is free");
+  const Locked locked(lock_);
+  return context_.memory.quota.memory_info(free);
+}
+
+std::size_t Core::largest_free_block(Stream stream) {
+  const Locked locked(lock_);
+  require_device();
+  const Arena* arena = arenas_.find(*streams_.identify(stream).timeline, pools_.pool_for(stream));
+  return arena != nullptr ? arena->largest_free() : 0;
+}
+
+std::vector<ChunkInfo> Core::chunks() {
+  std::vector<ChunkInfo> chunks;
+  {
+    const Locked locked(lock_);
+    chunks = list_chunks(arenas_);
+  }
+  std::ranges::sort(chunks, {}, &ChunkInfo::address);
+  return chunks;
+}
+
+std::vector<PlanInfo> Core::plans() {
+  const Locked locked(lock_);
+  return arenas_.policy().plans();
+}
+
+void Core::check_invariants() {
+  const Locked locked(lock_);
+  internal::check_invariants(context_, arenas_, live_);
+}
+
+// The process
+
 void Core::flush_trace() noexcept {
-  const std::lock_guard guard(lock_);
+  const Locked locked(lock_);
   if (recorder_ != nullptr) recorder_->flush();
 }
 
 void Core::abandon_device() noexcept {
-  const std::lock_guard guard(lock_);
-  ledger_.abandon_device();
-  fast_request_limit_ = 0;
+  const Locked locked(lock_);
+  driver_.abandon();
+  open_fast_path();
 }
 
 void Core::after_fork_in_child() noexcept {

@@ -5,7 +5,7 @@
 #include <new>
 #include <utility>
 
-#include "strategy/block.h"
+#include "placement/block.h"
 
 namespace warmalloc::internal {
 

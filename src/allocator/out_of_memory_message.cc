@@ -51,7 +51,14 @@ std::vector<const char*> remedies(const OutOfMemory::Details& details, const Opt
 }  // namespace
 
 std::string out_of_memory_message(const OutOfMemory::Details& details, const Options& options, Strategy strategy,
-                                  bool capture_open) {
+                                  bool capture_open, bool lacks_addresses) {
+  if (lacks_addresses) {
+    return absl::StrFormat(
+        "warmalloc: out of memory on device %d: requested %s, with %s allocated and %s reserved. The cause is a lack "
+        "of "
+        "virtual addresses, not of device memory. Try a higher ulimit -v; or FLAGS_warmalloc_strategy=auto_growth.",
+        details.device, format_bytes(details.request), format_bytes(details.allocated), format_bytes(details.reserved));
+  }
   return absl::StrFormat(
       "warmalloc: out of memory on device %d: requested %s, with %s allocated, %s reserved and a largest free block of "
       "%s. %s. Try %s.",

@@ -9,6 +9,6 @@
 namespace warmalloc::internal {
 
 std::string out_of_memory_message(const OutOfMemory::Details& details, const Options& options, Strategy strategy,
-                                  bool capture_open);
+                                  bool capture_open, bool lacks_addresses);
 
 }  // namespace warmalloc::internal

@@ -1,68 +1,85 @@
-// What happens between the driver's refusal and an out-of-memory error.
+#include "allocator/recovery.h"
+
 #include <algorithm>
 #include <string>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "allocator/core.h"
 #include "allocator/out_of_memory_message.h"
 
 namespace warmalloc::internal {
 
 using std::chrono::milliseconds;
 
-namespace {
-
-void pause(SpinLock& lock) {
-  const Unlocked unlocked(lock);
-  std::this_thread::sleep_for(milliseconds(1));
-}
-
-}  // namespace
-
-// Takes the cheapest step that might help and returns, so that the request is tried again. Throws if there is none.
-void Core::recover(Attempt& attempt, OutOfMemory::Cause cause) {
-  constexpr int kRoundsBeforeDraining = 8;
-  constexpr int kMaxContestedRounds = 24;
-  if (rounded(attempt.bytes) <= ledger_.ceiling()) {
-    const int rounds = count_round(attempt);
-    if (rounds <= kMaxContestedRounds) {
-      if (release_finished(0, Occasion::shortage) || wait_for_any(rounds >= kRoundsBeforeDraining)) return;
-      // Memory that another thread is releasing is about to be available.
-      if (chores_running_ > 0) return pause(lock_);
-    }
-    if (wait_for_frees(attempt)) return;
+void Recovery::recover(Lock& lock, Attempt& attempt, Shortage shortage, bool can_improvise) {
+  if (!std::exchange(attempt.was_refused, true)) ++recoveries_;
+  if (round_up(attempt.bytes, context_.options.alignment) <= context_.memory.quota.ceiling()) {
+    if (can_improvise && !std::exchange(attempt.leeway.is_short, true)) return;
+    if (can_improvise && !std::exchange(attempt.leeway.is_desperate, true)) return;
+    if (find_memory(lock, attempt, shortage) || wait_for_frees(lock, attempt)) return;
   }
-  // Recovery may have left spare pages, which the error should not count as reserved.
-  restore_reserve();
-  const OutOfMemory error = out_of_memory(attempt.bytes, cause);
-  if (ask_callback(attempt, error)) {
+  // Recovery may have left spares, which the error should not count as reserved.
+  reclaimer_.restore_reserve(lock);
+  const OutOfMemory error = out_of_memory(lock, attempt.bytes, shortage);
+  if (ask_callback(lock, attempt, error)) {
     attempt.contested_rounds = 0;
     return;
   }
-  ++out_of_memory_errors_;
+  ++failures_;
   throw OutOfMemory(error);
+}
+
+void Recovery::fail(Lock& lock, std::size_t bytes, Shortage shortage) {
+  ++failures_;
+  throw out_of_memory(lock, bytes, shortage);
+}
+
+// Returns whether anything has changed that could let the request through.
+bool Recovery::find_memory(Lock& lock, Attempt& attempt, Shortage shortage) {
+  constexpr int kRoundsBeforeClaiming = 2;
+  constexpr int kRoundsBeforeDraining = 8;
+  constexpr int kMostContestedRounds = 40;
+  const bool contested = std::exchange(attempt.activity_seen, activity()) != activity();
+  if (contested && ++attempt.contested_rounds > kMostContestedRounds) return false;
+  const int rounds = attempt.contested_rounds;
+
+  // A thread that keeps freeing into idle memory keeps it unfinished, unless it is claimed before the wait.
+  if (reclaimer_.release_idle(lock, 0, Occasion::shortage, rounds >= kRoundsBeforeClaiming)) return true;
+  if (shortage == Shortage::addresses && reclaimer_.release_addresses(lock)) return true;
+  if (wait_for_any(lock, rounds >= kRoundsBeforeDraining)) {
+    attempt.leeway.may_wait = true;
+    return true;
+  }
+  // What another thread is moving or releasing, or has a brief use for, is about to be available.
+  const bool others_have_work = bench_.has_work();
+  const std::size_t idle = excess(context_.memory.quota.held(), context_.allocated.current());
+  bench_.wait_for_others(lock);
+  if (!others_have_work && idle >= attempt.bytes) pause(lock);
+  if (others_have_work && activity() == attempt.activity_seen)
+    return ++attempt.contested_rounds <= kMostContestedRounds;
+  return activity() != attempt.activity_seen;
 }
 
 // Waits until some pending block or idle memory comes free, or with `drain`, all of it on every stream that moves.
 // Returns false if there is none to wait for.
-bool Core::wait_for_any(bool drain) {
-  if (arenas_.capture_open()) return false;
-  std::vector<Ticket> tickets = idle_tickets(Occasion::shortage);
-  for (Ticket& ticket : drain ? shared_.newest_tickets() : shared_.oldest_tickets())
+bool Recovery::wait_for_any(Lock& lock, bool drain) {
+  if (context_.frozen()) return false;
+  std::vector<Ticket> tickets = reclaimer_.idle_tickets(Occasion::shortage);
+  for (Ticket& ticket : drain ? context_.pending.newest_tickets() : context_.pending.oldest_tickets()) {
     tickets.push_back(std::move(ticket));
+  }
   // Each stream gets short turns first, so that one which is stuck does not hide another which would do.
   for (const milliseconds timeout : {milliseconds(100), milliseconds(2000), milliseconds(30000), Device::kForever}) {
     bool reached = false;
     for (const Ticket& ticket : tickets) {
-      if (drain || !reached) reached = wait(ticket, timeout) || reached;
+      if (drain || !reached) reached = context_.streams.wait(lock, ticket, timeout) || reached;
     }
     if (reached) return true;
   }
   return false;
 }
 
-bool Core::wait_for_frees(Attempt& attempt) {
+bool Recovery::wait_for_frees(Lock& lock, Attempt& attempt) {
   if (context_.options.retry_time_ms <= 0) return false;
 
   const auto now = std::chrono::steady_clock::now;
@@ -70,54 +87,48 @@ bool Core::wait_for_frees(Attempt& attempt) {
   if (!attempt.waiting_since) attempt.waiting_since = now();
   while (std::chrono::duration_cast<milliseconds>(now() - *attempt.waiting_since).count() <
          context_.options.retry_time_ms) {
-    pause(lock_);
+    pause(lock);
     if (frees() != frees_before) return true;
   }
   return false;
 }
 
-bool Core::ask_callback(Attempt& attempt, const OutOfMemory& error) {
+bool Recovery::ask_callback(Lock& lock, Attempt& attempt, const OutOfMemory& error) {
   const auto callback = callback_;
   const std::thread::id self = std::this_thread::get_id();
   // A callback that itself runs out of memory gets the error, not another call.
-  const bool nested = std::count(threads_in_callback_.begin(), threads_in_callback_.end(), self) > 0;
+  const bool nested = std::ranges::count(threads_in_callback_, self) > 0;
   if (callback == nullptr || attempt.callback_spent || nested) return false;
 
   const std::size_t allocated = context_.allocated.current();
   threads_in_callback_.push_back(self);
   const absl::Cleanup leave = [&] { std::erase(threads_in_callback_, self); };
-  bool retry = false;
-  {
-    const Unlocked unlocked(lock_);
-    retry = (*callback)(error);
-  }
+  const bool retry = unlocked(lock, [&] { return (*callback)(error); });
   attempt.callback_spent = context_.allocated.current() >= allocated;
   return retry;
 }
 
-void Core::set_out_of_memory_callback(Allocator::OutOfMemoryCallback callback) {
-  std::shared_ptr<const Allocator::OutOfMemoryCallback> other;
-  if (callback) other = std::make_shared<const Allocator::OutOfMemoryCallback>(std::move(callback));
-  // The old one is destroyed after the lock is let go: it may own blocks.
-  const std::lock_guard guard(lock_);
-  callback_.swap(other);
-}
-
-OutOfMemory Core::out_of_memory(std::size_t bytes, OutOfMemory::Cause cause) {
-  OutOfMemory::Details details{.device = ledger_.info().ordinal,
-                               .cause = cause,
+OutOfMemory Recovery::out_of_memory(Lock& lock, std::size_t bytes, Shortage shortage) {
+  using Cause = OutOfMemory::Cause;
+  Driver& driver = context_.memory.driver;
+  const Quota& quota = context_.memory.quota;
+  OutOfMemory::Details details{.device = driver.info().ordinal,
                                .request = bytes,
                                .allocated = context_.allocated.current(),
-                               .reserved = ledger_.reserved().current(),
-                               .pending = shared_.pending_bytes(),
-                               .limit = ledger_.limit(),
-                               .device_total = ledger_.info().total_memory};
-  for (const ArenaSet::Entry& entry : arenas_.entries()) {
-    details.largest_free_block = std::max(details.largest_free_block, entry.arena->largest_free());
+                               .reserved = quota.reserved().current(),
+                               .pending = context_.pending.bytes(),
+                               .limit = quota.limit(),
+                               .device_total = driver.info().total_memory};
+  if (shortage == Shortage::limit) details.cause = Cause::limit;
+  if (shortage == Shortage::headroom) details.cause = Cause::headroom;
+  for (const auto& arena : arenas_.all()) {
+    details.largest_free_block = std::max(details.largest_free_block, arena->largest_free());
   }
-  if (ledger_.device_gone() || !ledger_.observe(device_->available_memory(details.device_free)).ok())
+  if (!unlocked(lock, [&] { return driver.call(&Device::available_memory, details.device_free); }).ok()) {
     details.device_free = 0;
-  return {details, out_of_memory_message(details, context_.options, policy_->strategy(), arenas_.capture_open())};
+  }
+  return {details, out_of_memory_message(details, context_.options, arenas_.policy().strategy(), context_.frozen(),
+                                         shortage == Shortage::addresses)};
 }
 
 }  // namespace warmalloc::internal

@@ -61,6 +61,13 @@ const char* name_of(LogLevel level) {
 
 const char* name_of(DeviceKind kind) { return kind == DeviceKind::cuda ? "cuda" : "simulated"; }
 
+const char* name_of(StreamWaits waits) {
+  constexpr std::array kNames = {"never", "when_short", "always"};
+  return kNames.at(static_cast<std::size_t>(waits));
+}
+
+const char* name_of(GraphPools pools) { return pools == GraphPools::mapped ? "mapped" : "chunks"; }
+
 }  // namespace
 
 namespace syntax {
@@ -120,6 +127,8 @@ std::string Named<kLast>::format(Value value) {
 template struct Named<Strategy::cuda_malloc_async>;
 template struct Named<LogLevel::debug>;
 template struct Named<DeviceKind::simulated>;
+template struct Named<StreamWaits::always>;
+template struct Named<GraphPools::chunks>;
 
 }  // namespace syntax
 

@@ -110,6 +110,14 @@ struct DeviceKindName : Named<DeviceKind::simulated> {
   static constexpr std::string_view kAccepts = "cuda or simulated";
 };
 
+struct StreamWaitsName : Named<StreamWaits::always> {
+  static constexpr std::string_view kAccepts = "never, when_short or always";
+};
+
+struct GraphPoolsName : Named<GraphPools::chunks> {
+  static constexpr std::string_view kAccepts = "mapped or chunks";
+};
+
 }  // namespace syntax
 
 // Drops the spaces and quotes that shells and environment files leave around a value.

@@ -1,1 +1,1 @@
-target_sources(warmalloc_objects PRIVATE packer.cc plan_checker.cc step_finder.cc)
+target_sources(warmalloc_objects PRIVATE packer.cc plan_checker.cc)

@@ -1,4 +1,4 @@
-// Finds the smallest free extent that fits, and the lowest among equals.
+// Finds the smallest free block that fits, and the lowest among equals.
 #pragma once
 
 #include <array>
@@ -10,7 +10,7 @@
 
 namespace warmalloc::internal {
 
-// Two levels of bitmap lead to a bin of similar sizes. Most bins hold one extent or none, but a bin is a treap, so a
+// Two levels of bitmap lead to a bin of similar sizes. Most bins hold one block or none, but a bin is a treap, so a
 // million holes of one size cost only a logarithm. The links live in the nodes, so nothing here allocates.
 //
 // A Node has `address` and `size`, which must not change while it is indexed, and the links `smaller` and `larger`.
@@ -77,6 +77,17 @@ class FreeIndex {
     for (std::size_t bin = bin_of(size); bin != kNoBin && visit_fits(bins_[bin], size, visit);) bin = bin_above(bin);
   }
 
+  // The same for all nodes, largest first.
+  template <class Visit>
+  void for_each_largest(const Visit& visit) const {
+    for (std::uint64_t words = words_in_use_; words != 0; words &= ~bit(highest_bit(words))) {
+      const std::size_t word = highest_bit(words);
+      for (std::uint64_t bins = bins_in_use_[word]; bins != 0; bins &= ~bit(highest_bit(bins))) {
+        if (!visit_downward(bins_[word * kWordBits + highest_bit(bins)], visit)) return;
+      }
+    }
+  }
+
   Node* largest() const noexcept {
     if (words_in_use_ == 0) return nullptr;
     const std::size_t word = highest_bit(words_in_use_);
@@ -134,6 +145,14 @@ class FreeIndex {
       if (node->size < size) continue;
       if (node->smaller != nullptr && !visit_fits(node->smaller, size, visit)) return false;
       if (!visit(node)) return false;
+    }
+    return true;
+  }
+
+  template <class Visit>
+  static bool visit_downward(Node* node, const Visit& visit) {  // NOLINT(misc-no-recursion)
+    for (; node != nullptr; node = node->smaller) {
+      if (!visit_downward(node->larger, visit) || !visit(node)) return false;
     }
     return true;
   }

@@ -7,8 +7,6 @@
 #include <tuple>
 #include <utility>
 
-#include "placement/range_set.h"
-
 namespace warmalloc::internal {
 namespace {
 
@@ -19,13 +17,14 @@ namespace {
 // every block that it outlives. Only in the buckets where it begins and ends are single blocks looked at.
 class Occupancy {
  public:
-  explicit Occupancy(std::size_t circle)
-      : circle_(circle),
+  Occupancy(std::size_t circle, const RangeSet& blocked)
+      : blocked_(blocked),
+        circle_(circle),
         width_(std::max<std::size_t>(16, static_cast<std::size_t>(std::sqrt(2.0 * static_cast<double>(circle))))),
         buckets_((circle + width_ - 1) / width_) {}
 
   std::size_t lowest_fit(const Tenancy& block) {
-    obstacles_.clear();
+    obstacles_.assign(1, &blocked_);
     std::size_t edges = 0;
     for_each_bucket(block, [&](const Bucket& bucket, Range time, bool whole) {
       obstacles_.push_back(whole ? &bucket.ever : &bucket.throughout);
@@ -81,6 +80,7 @@ class Occupancy {
     }
   }
 
+  const RangeSet& blocked_;
   std::size_t circle_;
   std::size_t width_;
   std::vector<Bucket> buckets_;
@@ -90,8 +90,9 @@ class Occupancy {
 
 using Order = std::vector<std::size_t>;
 
-Packing pack_in_order(std::span<const Tenancy> blocks, std::size_t circle, const Order& order) {
-  Occupancy occupancy(circle);
+Packing pack_in_order(std::span<const Tenancy> blocks, std::size_t circle, const RangeSet& blocked,
+                      const Order& order) {
+  Occupancy occupancy(circle, blocked);
   Packing packing{.offsets = std::vector<std::size_t>(blocks.size())};
   for (const std::size_t index : order) {
     const std::size_t offset = occupancy.lowest_fit(blocks[index]);
@@ -111,6 +112,10 @@ Order descending(std::span<const Tenancy> blocks, const Key& key) {
   return order;
 }
 
+Order largest_first(std::span<const Tenancy> blocks) {
+  return descending(blocks, [](const Tenancy& it) { return std::tuple(it.size, it.lifetime); });
+}
+
 }  // namespace
 
 std::size_t peak_load(std::span<const Tenancy> blocks, std::size_t circle) {
@@ -126,33 +131,35 @@ std::size_t peak_load(std::span<const Tenancy> blocks, std::size_t circle) {
   return *std::max_element(change.begin(), change.end());
 }
 
+Packing pack_once(std::span<const Tenancy> blocks, std::size_t circle, const RangeSet& blocked) {
+  return pack_in_order(blocks, circle, blocked, largest_first(blocks));
+}
+
 // Each block goes to the lowest offset that fits, so the order decides everything. Largest first is nearly always
 // enough. While it is not, and the step is small enough to afford them, other orders get a turn.
-Packing pack(std::span<const Tenancy> blocks, std::size_t circle) {
+Packing pack(std::span<const Tenancy> blocks, std::size_t circle, const RangeSet& blocked, std::size_t good_enough) {
   constexpr std::size_t kPlacementsToSpend = 50'000;
-  const std::size_t floor = peak_load(blocks, circle);
-  const std::size_t good_enough = floor + floor / 2000;
   const std::size_t most_tries = kPlacementsToSpend / std::max<std::size_t>(blocks.size(), 1000);
   std::size_t tries = 1;
 
-  Order order = descending(blocks, [](const Tenancy& it) { return std::tuple(it.size, it.lifetime); });
-  Packing best = pack_in_order(blocks, circle, order);
+  Order order = largest_first(blocks);
+  Packing best = pack_in_order(blocks, circle, blocked, order);
   const auto worth_trying = [&] { return best.height > good_enough && ++tries <= most_tries; };
 
   if (worth_trying()) {
     Order longest_first = descending(blocks, [](const Tenancy& it) { return std::tuple(it.lifetime, it.size); });
-    if (Packing packing = pack_in_order(blocks, circle, longest_first); packing.height < best.height) {
+    if (Packing packing = pack_in_order(blocks, circle, blocked, longest_first); packing.height < best.height) {
       best = std::move(packing);
       order = std::move(longest_first);
     }
   }
-  // The blocks that stick out above the floor move to the front.
+  // The blocks that stick out above that move to the front.
   for (Packing last = best; worth_trying();) {
     const auto sticks_out = [&](std::size_t index) { return last.offsets[index] + blocks[index].size > good_enough; };
     const Order before = order;
     std::remove_copy_if(before.begin(), before.end(),
                         std::copy_if(before.begin(), before.end(), order.begin(), sticks_out), sticks_out);
-    last = pack_in_order(blocks, circle, order);
+    last = pack_in_order(blocks, circle, blocked, order);
     if (last.height < best.height) best = last;
   }
   return best;

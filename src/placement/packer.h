@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "placement/range_set.h"
+
 namespace warmalloc::internal {
 
 // Time is a circle of whole numbers, because the step repeats. A block is live at `birth` and for `lifetime` ticks in
@@ -23,7 +25,11 @@ struct Packing {
 // The most bytes that are live at once. No packing is lower.
 std::size_t peak_load(std::span<const Tenancy> blocks, std::size_t circle);
 
-// The result depends on the input alone. Each offset is a sum of sizes, and so shares their alignment.
-Packing pack(std::span<const Tenancy> blocks, std::size_t circle);
+// One quick try, which keeps clear of the offsets in `blocked`. Each offset is a sum of sizes, from 0 or the end of a
+// blocked range, and so shares their alignment. The result depends on the input alone.
+Packing pack_once(std::span<const Tenancy> blocks, std::size_t circle, const RangeSet& blocked);
+
+// The same, but it goes on trying, for a bounded time, while the packing is higher than `good_enough`.
+Packing pack(std::span<const Tenancy> blocks, std::size_t circle, const RangeSet& blocked, std::size_t good_enough);
 
 }  // namespace warmalloc::internal

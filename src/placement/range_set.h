@@ -13,6 +13,7 @@ struct Range {
 
   std::size_t size() const { return end - begin; }
   bool empty() const { return end <= begin; }
+  bool contains(Range other) const { return begin <= other.begin && other.end <= end; }
 };
 
 inline Range intersection(Range a, Range b) { return {std::max(a.begin, b.begin), std::min(a.end, b.end)}; }
@@ -38,6 +39,10 @@ class RangeSet {
   void append(Range range) {
     if (ranges_.empty() || ranges_.back().end < range.begin) return ranges_.push_back(range);
     ranges_.back().end = std::max(ranges_.back().end, range.end);
+  }
+
+  void add(const RangeSet& other) {
+    for (const Range range : other.ranges_) add(range);
   }
 
   void clear() { ranges_.clear(); }

@@ -1,3 +1,3 @@
-target_sources(warmalloc_objects PRIVATE auto_growth.cc chunk_arena.cc ledger.cc make_policy.cc private_arena.cc
-                                         stream_ordered.cc)
+target_sources(warmalloc_objects PRIVATE auto_growth.cc chunk_arena.cc make_policy.cc pool_arena.cc stream_ordered.cc)
+target_sources(warmalloc_objects PRIVATE mapped/heap.cc mapped/heap_report.cc mapped/remap.cc mapped/window.cc)
 add_subdirectory(planned)

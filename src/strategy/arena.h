@@ -2,112 +2,84 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <utility>
 #include <vector>
 
-#include "strategy/block.h"
-#include "strategy/chore.h"
-#include "strategy/ledger.h"
-#include "strategy/meter.h"
-#include "support/log.h"
-#include "warmalloc/options.h"
+#include "strategy/context.h"
+#include "strategy/work.h"
 #include "warmalloc/stats.h"
 
 namespace warmalloc::internal {
 
-// All that a strategy knows of a stream. Memory is stamped with `now` when it is freed, and the stream has finished
-// with it once `done` has caught up. The allocator moves both hands.
-struct StreamClock {
-  Stream handle = nullptr;
-  std::uint64_t id = 0;
-  Tick now = 0;
-  Tick done = 0;
-};
-
-// "Wait until this stream has finished with what was freed up to this tick."
-struct Ticket {
-  std::shared_ptr<StreamClock> clock;
-  Tick tick = 0;
-
-  bool outstanding() const { return clock != nullptr && tick > clock->done; }
-};
-
-// What one allocator's arenas share.
-struct Context {
-  Context(Device& device, Options settings)
-      : options(std::move(settings)), log(options.log_level), ledger(device, options, log) {}
-
-  void set_warmup(bool on) {
-    warmup = on;
-    allocated.set_warmup(on);
-    ledger.reserved().set_warmup(on);
-  }
-
-  Meter allocated;
-  BlockPool blocks;
-  bool warmup = true;
-  const Options options;
-  const Log log;
-  Ledger ledger;
-};
-
-// What a request that missed the cache may ask for.
+// What a request that missed the cache may do.
 struct Leeway {
-  bool may_release = true;  // Not while a capture is open.
-  bool may_wait = true;     // Not after a wait has timed out.
-};
-
-// One of: a block; a refusal; a ticket worth waiting for; or nothing, which means "do the chores and ask again".
-struct Growth {
-  Block* block = nullptr;
-  Refusal refusal{};
-  Ticket wait{};
+  bool may_wait = true;       // Not after a wait has timed out.
+  bool is_short = false;      // It has been refused once, so everything is worth trying.
+  bool is_desperate = false;  // It has been refused again, so a plan's slot is no longer insisted on.
 };
 
 enum class Occasion { shortage, trim };
 
-// The memory of one stream. Its methods run under the allocator's lock, and none of them waits.
+// Which idle memory to give up.
+struct Release {
+  std::size_t bytes = 0;  // About.
+  Occasion occasion = Occasion::trim;
+  bool unfinished_too = false;  // Also what the stream has not finished with. The work then has a ticket.
+};
+
+// The memory of one stream, in one pool. Its methods run under the allocator's lock, and none of them waits.
 class Arena {
  public:
-  Arena(Context& context, std::shared_ptr<StreamClock> clock) : context_(context), clock_(std::move(clock)) {}
+  Arena(Context& context, std::shared_ptr<Timeline> timeline, PoolId pool = PoolId::none)
+      : context_(context), timeline_(std::move(timeline)), pool_(pool) {}
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
-  // Returns all memory to the driver. The stream has finished with it.
+  // Gives up all its memory. The stream has finished with it.
   virtual ~Arena() = default;
 
-  // Serves from the cache, or returns null. Takes no memory from the driver.
+  // Serves from the cache, or returns null.
   virtual Block* take(std::size_t size) = 0;
-  // Serves a request that `take` has just missed.
-  virtual Growth grow(std::size_t size, Leeway leeway, Chores& chores) = 0;
+  // The same for given addresses, in a pool.
+  virtual Block* take_at(Range /*range*/) { return nullptr; }
+  // Answers a request that `take` has just missed.
+  virtual Answer grow(std::size_t size, Leeway leeway) = 0;
+  // Whether `grow` has more to try once memory is short.
+  virtual bool can_improvise() const { return false; }
+
   virtual void put(Block* block) noexcept = 0;
-
-  // Whether `put` queues work on the stream. If so, a block that has been pending comes back through `put_finished`,
-  // once its own stream has finished with it too: that stream may be gone by then.
-  virtual bool frees_on_stream() const { return false; }
+  // In place of `put`, a block that other streams have used gets these two: at its free, and when they have finished.
+  virtual void note_pending(Block* /*block*/) {}
   virtual void put_finished(Block* block) noexcept { put(block); }
+  // Whether `put` queues work on the stream. If so, a pending block waits for that stream too, which may be gone later.
+  virtual bool frees_on_stream() const { return false; }
 
-  // Detaches about `wanted` bytes of the idle memory that the stream has finished with, and returns how much.
-  virtual std::size_t release_idle(std::size_t wanted, Occasion occasion, Chores& chores) = 0;
-  // The tick by which the stream will have finished with all that release_idle could detach.
+  // The tick by which the stream will have finished with all that `release_idle` could give up.
   virtual Tick idle_until(Occasion occasion) = 0;
+  // Hands finished memory back to the arenas that it was taken from, so that whole extents show as idle there.
+  virtual void return_borrowed() {}
+  // Null if there is nothing to release.
+  virtual std::unique_ptr<Work> release_idle(Release release) = 0;
+  // Gives up the ranges of addresses that have nothing in them.
+  virtual void release_addresses() {}
 
-  // Opens its memory to the device's peers again.
-  virtual void regrant() {}
+  // Whether the job seems to have left this stream, so that others may have all its finished memory.
+  virtual bool is_resting() const { return false; }
   virtual bool holds_memory() const = 0;
-  virtual std::size_t largest_free() = 0;
-  // Leaves `stream` and `pool` to the caller.
-  virtual void list(std::vector<ChunkInfo>& chunks) = 0;
+  virtual std::size_t largest_free() const = 0;
+  virtual void list(std::vector<ChunkInfo>& chunks) const = 0;
+  virtual void check() const {}
 
-  const std::shared_ptr<StreamClock>& clock() const { return clock_; }
+  const std::shared_ptr<Timeline>& timeline() const { return timeline_; }
+  PoolId pool() const { return pool_; }
 
  protected:
   Context& context() const { return context_; }
 
  private:
   Context& context_;
-  std::shared_ptr<StreamClock> clock_;
+  std::shared_ptr<Timeline> timeline_;
+  PoolId pool_;
 };
 
 // A strategy: it makes each stream's arena, and holds what they share.
@@ -116,12 +88,18 @@ class Policy {
   virtual ~Policy() = default;
 
   virtual Strategy strategy() const = 0;
-  virtual std::unique_ptr<Arena> open_arena(std::shared_ptr<StreamClock> clock) = 0;
+  // The default stream's is opened first, and outlives the others.
+  virtual std::unique_ptr<Arena> open_arena(std::shared_ptr<Timeline> timeline) = 0;
 
   virtual bool trims_after_warmup() const { return false; }
   virtual bool trims_at_every_free() const { return false; }
+  // Whether large blocks are fenced as they are freed, even on permanent streams.
+  virtual bool fences_every_free() const { return false; }
   // The user has called set_warmup, and the context already shows it.
-  virtual void warmup_set(bool /*on*/) {}
+  virtual std::vector<std::unique_ptr<Work>> warmup_set(JobState /*before*/) { return {}; }
+  // The user has emptied the cache.
+  virtual void cache_emptied(std::size_t /*peak_live*/) {}
+  virtual void limit_raised() {}
 
   virtual void report(Stats& stats) const { stats.no_plan_reason = "only the strategy `planned` makes plans"; }
   virtual std::vector<PlanInfo> plans() const { return {}; }

@@ -15,8 +15,8 @@ class BestFitPolicy : public Policy {
   Strategy strategy() const override { return Strategy::auto_growth; }
   bool trims_at_every_free() const override { return context_.options.free_idle_chunk; }
 
-  std::unique_ptr<Arena> open_arena(std::shared_ptr<StreamClock> clock) override {
-    return std::make_unique<ChunkArena>(context_, std::move(clock));
+  std::unique_ptr<Arena> open_arena(std::shared_ptr<Timeline> timeline) override {
+    return std::make_unique<ChunkArena>(context_, std::move(timeline));
   }
 
  protected:
@@ -28,22 +28,22 @@ class BestFitPolicy : public Policy {
 
 class ExactWarmupArena final : public ChunkArena {
  public:
-  ExactWarmupArena(Context& context, std::shared_ptr<StreamClock> clock, bool& warned)
-      : ChunkArena(context, std::move(clock)), warned_(warned) {}
+  ExactWarmupArena(Context& context, std::shared_ptr<Timeline> timeline, bool& warned)
+      : ChunkArena(context, std::move(timeline)), warned_(warned) {}
 
-  Block* take(std::size_t size) override { return context().warmup ? take_exact(size) : ChunkArena::take(size); }
+  Block* take(std::size_t size) override { return context().in_warmup() ? take_exact(size) : ChunkArena::take(size); }
 
-  Growth grow(std::size_t size, Leeway leeway, Chores& chores) override {
-    if (!context().warmup) return ChunkArena::grow(size, leeway, chores);
+  Answer grow(std::size_t size, Leeway leeway) override {
+    if (!context().in_warmup()) return ChunkArena::grow(size, leeway);
     warn_if_running_away();
-    return add_chunk(size, size, leeway, chores);
+    return add_chunk(size, size);
   }
 
  private:
   void warn_if_running_away() {
     // A few steps of warmup stay well below this, even with changing shapes.
     constexpr std::size_t kRunawayFactor = 4;
-    const std::size_t cached = context().ledger.held() - context().ledger.ballast();
+    const std::size_t cached = context().memory.in_use();
     const std::size_t peak = context().allocated.high_water();
     if (warned_ || cached < kRunawayFactor * peak + 256 * kMiB) return;
     warned_ = true;
@@ -63,8 +63,8 @@ class ExactWarmupPolicy final : public BestFitPolicy {
   Strategy strategy() const override { return Strategy::auto_growth_v2; }
   bool trims_after_warmup() const override { return true; }
 
-  std::unique_ptr<Arena> open_arena(std::shared_ptr<StreamClock> clock) override {
-    return std::make_unique<ExactWarmupArena>(context(), std::move(clock), warned_);
+  std::unique_ptr<Arena> open_arena(std::shared_ptr<Timeline> timeline) override {
+    return std::make_unique<ExactWarmupArena>(context(), std::move(timeline), warned_);
   }
 
  private:

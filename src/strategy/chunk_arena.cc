@@ -2,6 +2,10 @@
 
 #include <algorithm>
 
+#include "memory/transaction.h"
+#include "support/format.h"
+#include "support/invariant.h"
+
 namespace warmalloc::internal {
 namespace {
 
@@ -9,32 +13,73 @@ bool is_whole_chunk(const Block* block) { return block->below == nullptr && bloc
 
 }  // namespace
 
-class ChunkArena::FreeChunk final : public Chore {
+class ChunkArena::TakeChunk final : public Work {
  public:
-  FreeChunk(ChunkArena& arena, Block* chunk) : arena_(arena), chunk_(chunk) {}
+  TakeChunk(ChunkArena& arena, std::size_t size, std::size_t chunk_size)
+      : arena_(arena), size_(size), chunk_size_(chunk_size), number_(transaction_.take_chunk(chunk_size)) {
+    reason = "no cached chunk had room for a request";
+  }
 
-  DeviceStatus run(Device& device) noexcept override { return device.free(chunk_->address); }
+  void run() noexcept override { transaction_.run(); }
 
-  void settle(bool succeeded) noexcept override {
+  Answer settle() override {
+    transaction_.settle();
+    const std::optional<Address> address = transaction_.chunk(number_);
+    if (!address) return {.refusal = transaction_.outcome()};
     Context& context = arena_.context();
-    context.ledger.count_calls(1);
-    if (!succeeded) {
-      merge_into(arena_.free_, context.blocks, chunk_);
-      return;
-    }
-    context.ledger.refund(chunk_->size);
-    arena_.chunks_.erase(chunk_);
-    context.blocks.recycle(chunk_);
+    context.log.write(LogLevel::debug, "device %d: took a chunk of %s", context.memory.driver.info().ordinal,
+                      format_bytes(chunk_size_));
+    Block* chunk = context.blocks.make(&arena_, nullptr, *address, chunk_size_, Block::State::free);
+    arena_.chunks_.insert(chunk);
+    arena_.free_.insert(chunk);
+    return {.block = arena_.carve(chunk, size_)};
   }
 
  private:
   ChunkArena& arena_;
-  Block* chunk_;
+  Transaction transaction_{arena_.context().memory};
+  std::size_t size_;
+  std::size_t chunk_size_;
+  std::size_t number_;
+};
+
+class ChunkArena::FreeChunks final : public Work {
+ public:
+  FreeChunks(ChunkArena& arena, std::vector<Block*> chunks) : arena_(arena), chunks_(std::move(chunks)) {
+    Tick tick{};
+    for (Block* chunk : chunks_) {
+      transaction_.free_chunk(chunk->range());
+      arena.free_.erase(chunk);
+      chunk->state = Block::State::claimed;
+      tick = std::max(tick, chunk->freed_at);
+    }
+    tickets.push_back({arena.timeline(), tick});
+  }
+
+  void run() noexcept override { transaction_.run(); }
+
+  Answer settle() override {
+    transaction_.settle();
+    BlockPool& blocks = arena_.context().blocks;
+    for (std::size_t number = 0; number < chunks_.size(); ++number) {
+      if (transaction_.chunk(number)) {
+        merge_into(arena_.free_, blocks, chunks_[number]);
+      } else {
+        arena_.chunks_.erase(chunks_[number]);
+        blocks.recycle(chunks_[number]);
+      }
+    }
+    return {.refusal = transaction_.outcome()};
+  }
+
+ private:
+  ChunkArena& arena_;
+  Transaction transaction_{arena_.context().memory};
+  std::vector<Block*> chunks_;
 };
 
 ChunkArena::~ChunkArena() {
-  Ledger& ledger = context().ledger;
-  for (const Block* chunk : chunks_) ledger.tear_down([&] { return ledger.device().free(chunk->address); });
+  for (const Block* lowest : chunks_) context().memory.tear_down_chunk(lowest->address);
 }
 
 Block* ChunkArena::take(std::size_t size) {
@@ -47,88 +92,82 @@ Block* ChunkArena::take_exact(std::size_t size) {
   return block != nullptr && block->size == size ? carve(block, size) : nullptr;
 }
 
+Block* ChunkArena::take_at(Range range) {
+  Block* block = find_around(free_, range, SIZE_MAX);
+  return block != nullptr ? cut_from(free_, context().blocks, block, range) : nullptr;
+}
+
 // The caller gets the high end, as in Paddle.
 Block* ChunkArena::carve(Block* block, std::size_t size) {
-  BlockPool& blocks = context().blocks;
-  blocks.reserve(1);
-  free_.erase(block);
-  if (block->size == size) return block;
-  Block* upper = blocks.split(block, block->end() - size);
-  free_.insert(block);
-  return upper;
+  return cut_from(free_, context().blocks, block, {block->end() - size, block->end()});
 }
 
 void ChunkArena::put(Block* block) noexcept {
-  block->freed_at = clock()->now;
+  block->freed_at = timeline()->now;
   merge_into(free_, context().blocks, block);
 }
 
-Growth ChunkArena::grow(std::size_t size, Leeway leeway, Chores& chores) {
+Answer ChunkArena::grow(std::size_t size, Leeway leeway) {
   const Options& options = context().options;
-  if (options.free_when_no_cache_hit && leeway.may_release) {
-    if (release_idle(SIZE_MAX, Occasion::trim, chores) > 0) return {};
-    const Ticket ticket{clock(), idle_until(Occasion::trim)};
-    if (leeway.may_wait && ticket.outstanding()) return {.wait = ticket};
+  if (options.free_when_no_cache_hit && !context().frozen()) {
+    const bool may_wait = leeway.may_wait && !timeline()->is_stalled();
+    auto work = ChunkArena::release_idle({.bytes = SIZE_MAX, .unfinished_too = may_wait});
+    if (work != nullptr) return {.work = std::move(work)};
   }
-  return add_chunk(size, std::max(size, round_up(options.chunk_size, options.alignment)), leeway, chores);
+  return add_chunk(size, leeway.is_short ? size : std::max(size, round_up(options.chunk_size, options.alignment)));
 }
 
-Growth ChunkArena::add_chunk(std::size_t size, std::size_t chunk_size, Leeway leeway, Chores& chores) {
-  Ledger& ledger = context().ledger;
-  if (leeway.may_release) ledger.make_way(chunk_size, chores);
-  if (!chores.empty()) return {};
-
-  context().blocks.reserve(2);
-  chunks_.reserve(chunks_.size() + 1);
-  Address address = 0;
-  Refusal refusal = ledger.allocate_chunk(chunk_size, address);
-  if (refusal && chunk_size > size) {
-    chunk_size = size;
-    refusal = ledger.allocate_chunk(chunk_size, address);
-  }
-  if (refusal) return {.refusal = refusal};
-
-  Block* chunk = context().blocks.make(this, address, chunk_size, Block::State::free);
-  chunks_.insert(chunk);
-  free_.insert(chunk);
-  return {.block = carve(chunk, size)};
+Answer ChunkArena::add_chunk(std::size_t size, std::size_t chunk_size) {
+  return {.work = std::make_unique<TakeChunk>(*this, size, chunk_size)};
 }
 
-std::size_t ChunkArena::release_idle(std::size_t wanted, Occasion /*occasion*/, Chores& chores) {
-  std::size_t released = 0;
-  for (Block* next = free_.best_fit(0); next != nullptr && released < wanted;) {
-    Block* block = std::exchange(next, free_.after(next));
-    if (!is_whole_chunk(block) || block->freed_at > clock()->done) continue;
-    chores.push_back(std::make_unique<FreeChunk>(*this, block));
-    free_.erase(block);
-    block->state = Block::State::leaving;
-    released += block->size;
-  }
-  return released;
+std::unique_ptr<Work> ChunkArena::release_idle(Release release) {
+  std::vector<Block*> idle;
+  free_.for_each_fit(0, [&](Block* block) {
+    if (is_whole_chunk(block) && (release.unfinished_too || block->freed_at <= timeline()->done)) {
+      idle.push_back(block);
+      release.bytes = excess(release.bytes, block->size);
+    }
+    return release.bytes > 0;
+  });
+  return idle.empty() ? nullptr : std::make_unique<FreeChunks>(*this, std::move(idle));
 }
 
 Tick ChunkArena::idle_until(Occasion /*occasion*/) {
-  Tick tick = 0;
-  for (const Block* block = free_.best_fit(0); block != nullptr; block = free_.after(block)) {
+  Tick tick{};
+  free_.for_each_fit(0, [&](const Block* block) {
     if (is_whole_chunk(block)) tick = std::max(tick, block->freed_at);
-  }
+    return true;
+  });
   return tick;
 }
 
-std::size_t ChunkArena::largest_free() {
+std::size_t ChunkArena::largest_free() const {
   const Block* block = free_.largest();
   return block != nullptr ? block->size : 0;
 }
 
-void ChunkArena::list(std::vector<ChunkInfo>& chunks) {
+void ChunkArena::list(std::vector<ChunkInfo>& chunks) const {
   for (const Block* lowest : chunks_) {
-    ChunkInfo& chunk = chunks.emplace_back();
-    chunk.address = lowest->address;
+    ChunkInfo chunk{.address = lowest->address, .stream = timeline()->handle, .pool = pool(), .blocks = {}};
     for (const Block* block = lowest; block != nullptr; block = block->above) {
       chunk.size += block->size;
       chunk.blocks.push_back(describe(*block));
     }
+    chunks.push_back(std::move(chunk));
   }
+}
+
+void ChunkArena::check() const {
+  std::size_t free_blocks = 0;
+  for (const Block* lowest : chunks_) {
+    for (const Block* block = lowest; block != nullptr; block = block->above) {
+      expect(block->above == nullptr || block->above->address == block->end(), "blocks tile their chunk");
+      expect(!is_free(block) || !is_free(block->above), "free neighbours are merged");
+      free_blocks += is_free(block) ? 1 : 0;
+    }
+  }
+  expect(free_blocks == count_of(free_), "exactly the free blocks are indexed");
 }
 
 }  // namespace warmalloc::internal

@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "absl/container/flat_hash_set.h"
+#include "placement/free_blocks.h"
 #include "strategy/arena.h"
-#include "strategy/free_blocks.h"
 
 namespace warmalloc::internal {
 
@@ -15,23 +15,28 @@ class ChunkArena : public Arena {
   ~ChunkArena() override;
 
   Block* take(std::size_t size) override;
-  Growth grow(std::size_t size, Leeway leeway, Chores& chores) override;
+  Block* take_at(Range range) override;
+  Answer grow(std::size_t size, Leeway leeway) override;
+  // It then takes no more than the request needs.
+  bool can_improvise() const override { return context().options.chunk_size != 0; }
   void put(Block* block) noexcept override;
 
-  std::size_t release_idle(std::size_t wanted, Occasion occasion, Chores& chores) override;
   Tick idle_until(Occasion occasion) override;
+  std::unique_ptr<Work> release_idle(Release release) override;
 
   bool holds_memory() const override { return !chunks_.empty(); }
-  std::size_t largest_free() override;
-  void list(std::vector<ChunkInfo>& chunks) override;
+  std::size_t largest_free() const override;
+  void list(std::vector<ChunkInfo>& chunks) const override;
+  void check() const override;
 
  protected:
   Block* take_exact(std::size_t size);
-  // Takes a chunk of `chunk_size`, or failing that of just `size`, and serves the request from it.
-  Growth add_chunk(std::size_t size, std::size_t chunk_size, Leeway leeway, Chores& chores);
+  // Takes a chunk of `chunk_size`, and serves the request from it.
+  Answer add_chunk(std::size_t size, std::size_t chunk_size);
 
  private:
-  class FreeChunk;
+  class TakeChunk;
+  class FreeChunks;
 
   Block* carve(Block* block, std::size_t size);
 

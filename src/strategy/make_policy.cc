@@ -3,6 +3,7 @@
 #include "strategy/auto_growth.h"
 #include "strategy/planned/planned.h"
 #include "strategy/stream_ordered.h"
+#include "warmalloc/errors.h"
 
 namespace warmalloc::internal {
 namespace {
@@ -25,7 +26,7 @@ void check_memory_scaling(const Options& options, const DeviceInfo& device) {
 }  // namespace
 
 std::unique_ptr<Policy> make_policy(Context& context) {
-  const DeviceInfo& device = context.ledger.info();
+  const DeviceInfo& device = context.memory.driver.info();
   check_memory_scaling(context.options, device);
   switch (context.options.strategy) {
     case Strategy::planned:

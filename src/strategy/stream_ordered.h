@@ -7,7 +7,6 @@
 
 namespace warmalloc::internal {
 
-// The default stream's arena must be opened first and outlive the others.
 std::unique_ptr<Policy> make_stream_ordered_policy(Context& context);
 
 }  // namespace warmalloc::internal

@@ -9,13 +9,10 @@
 #include <vector>
 
 #include "placement/free_index.h"
-#include "placement/history.h"
-#include "placement/lasting_sizes.h"
 #include "placement/packer.h"
 #include "placement/plan_checker.h"
 #include "placement/range_set.h"
 #include "placement/slot_guard.h"
-#include "placement/step_finder.h"
 
 namespace warmalloc::internal {
 namespace {
@@ -135,7 +132,7 @@ TEST(Packer, IsSoundAndNearTheFloorOnRandomLifetimes) {
       const std::size_t longest = random() % 3 == 0 ? circle : std::min<std::size_t>(circle, 5);
       blocks.push_back({(1 + random() % 50) * kMinAlignment, birth, 1 + random() % longest});
     }
-    const Packing packing = pack(blocks, circle);
+    const Packing packing = pack(blocks, circle, {}, peak_load(blocks, circle));
     EXPECT_TRUE(is_sound(blocks, packing.offsets, circle, kMinAlignment)) << circle;
     EXPECT_GE(packing.height, peak_load(blocks, circle));
     EXPECT_LE(packing.height, peak_load(blocks, circle) * 5 / 4);
@@ -149,119 +146,14 @@ TEST(Packer, PacksAStackOfActivationsExactly) {
     blocks.push_back({(1 + layer % 3) * kMiB, layer, 2 * (kLayers - layer) - 1});
     blocks.push_back({kMiB, kLayers + layer, 1});
   }
-  EXPECT_EQ(pack(blocks, 2 * kLayers).height, peak_load(blocks, 2 * kLayers));
+  EXPECT_EQ(pack(blocks, 2 * kLayers, {}, peak_load(blocks, 2 * kLayers)).height, peak_load(blocks, 2 * kLayers));
 }
 
-class Job {
- public:
-  std::uint64_t allocate(std::size_t size) {
-    history.extend();
-    return history.note_request(size, 0);
-  }
-  void free(std::uint64_t serial) { history.note_free(serial, history[serial].size); }
-
-  // Identical layers, and then their blocks in reverse.
-  void forward_and_backward(std::size_t layers) {
-    std::vector<std::uint64_t> activations = {allocate(50)};
-    for (std::size_t layer = 0; layer < layers; ++layer) {
-      free(allocate(7));
-      activations.push_back(allocate(10));
-    }
-    for (; !activations.empty(); activations.pop_back()) free(activations.back());
-  }
-
-  std::optional<Step> step(double repeats = 2) const { return find_step(history, repeats, 4); }
-  std::size_t period(double repeats = 2) const { return step(repeats).value_or(Step{}).period; }
-
-  History history;
-};
-
-TEST(StepFinder, TakesTheStepAndNotALayer) {
-  Job job;
-  job.forward_and_backward(12);
-  EXPECT_EQ(job.period(), 0U);
-  job.forward_and_backward(12);
-  const Step step = job.step().value_or(Step{});
-  ASSERT_EQ(step.period, 25U);
-  EXPECT_EQ(step.lifetimes[0], 25U);
-  EXPECT_EQ(step.lifetimes[1], 1U);
-  EXPECT_EQ(step.lifetimes[2], 23U);
-}
-
-TEST(StepFinder, TellsEqualSizesApartByLiveMemory) {
-  Job job;
-  for (int round = 0; round < 4; ++round) {
-    std::vector<std::uint64_t> blocks(16);
-    for (auto& block : blocks) block = job.allocate(32);
-    for (const auto block : blocks) job.free(block);
-  }
-  EXPECT_EQ(job.period(), 16U);
-}
-
-TEST(StepFinder, TakesInAllMicroBatchesWhenOnlyLifetimesTellThemApart) {
-  Job job;
-  for (int round = 0; round < 3; ++round) {
-    std::uint64_t gradient = 0;
-    for (int batch = 0; batch < 3; ++batch) {
-      job.forward_and_backward(4);
-      const std::uint64_t partial = job.allocate(3);
-      if (batch == 0) {
-        gradient = partial;
-      } else {
-        job.free(partial);
-      }
-    }
-    job.free(gradient);
-  }
-  EXPECT_EQ(job.period(), 30U);
-}
-
-TEST(StepFinder, LeavesOutABlockThatIsNeverFreed) {
-  Job job;
-  for (int round = 0; round < 3; ++round) {
-    job.forward_and_backward(12);
-    job.allocate(1);
-  }
-  const Step step = job.step().value_or(Step{});
-  ASSERT_EQ(step.period, 26U);
-  EXPECT_EQ(step.irregular(), 1U);
-  EXPECT_EQ(step.lifetimes.back(), 0U);
-}
-
-TEST(StepFinder, AcceptsPartOfASecondRepeatOnlyIfAskedTo) {
-  Job job;
-  job.free(job.allocate(99));
-  for (std::size_t size = 4; size <= 10; ++size) job.free(job.allocate(size));
-  for (std::size_t size = 1; size <= 10; ++size) job.free(job.allocate(size));
-  EXPECT_EQ(job.period(2), 0U);
-  EXPECT_EQ(job.period(1.5), 10U);
-}
-
-TEST(History, KeepsTheNewestRequestsInBoundedMemory) {
-  Job job;
-  const std::uint64_t oldest = job.allocate(5);
-  for (std::size_t count = 0; count < History::kMaxCapacity; ++count) job.allocate(1);
-  EXPECT_EQ(job.history.size(), History::kMaxCapacity);
-  EXPECT_EQ(job.history.begin(), oldest + 1);
-  // Its record has gone to the newest request, which must not take the free for its own.
-  job.history.note_free(oldest, 5);
-  EXPECT_EQ(job.history[job.history.end() - 1].lifetime, 0U);
-  EXPECT_EQ(job.history.live(), History::kMaxCapacity);
-}
-
-TEST(LastingSizes, AreThoseLoadedFirstAndThoseThatOutliveACycle) {
-  Job job;
-  LastingSizes sizes;
-  job.allocate(100);
-  sizes.update(job.history, 0);
-  job.free(job.allocate(7));
-  job.allocate(30);
-  sizes.update(job.history, 1);
-  EXPECT_TRUE(sizes.contains(100));
-  EXPECT_FALSE(sizes.contains(30));
-  sizes.update(job.history, 2);
-  EXPECT_TRUE(sizes.contains(30));
-  EXPECT_FALSE(sizes.contains(7));
+TEST(Packer, KeepsClearOfBlockedOffsets) {
+  RangeSet blocked;
+  blocked.add({3 * kMiB, 4 * kMiB});
+  const std::vector<Tenancy> blocks = {{4 * kMiB, 0, 2}, {2 * kMiB, 1, 1}};
+  EXPECT_EQ(pack_once(blocks, 2, blocked).offsets, (std::vector<std::size_t>{4 * kMiB, 0}));
 }
 
 }  // namespace

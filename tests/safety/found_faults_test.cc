@@ -115,6 +115,7 @@ TEST_P(FoundFaults, AReserveStaysUsableWhenOthersHaveTakenTheHeadroom) {
 }
 
 TEST_F(Rig, GrowthThatFailsBesideACaptureUnmapsNothingAndLosesNothing) {
+  config.has_extents = false;
   for (const Call call : {Call::map_page, Call::grant_access}) {
     start();
     Stream stream = device->create_stream();
@@ -138,7 +139,11 @@ TEST_F(Rig, AnotherStreamsPendingBlockIsNoReasonToGrowPastTheBudget) {
   void* batch = use(64 * kMiB, loader);
   also_use_on(device->create_stream(), batch, 64 * kMiB);
   release(batch);
-  for (int pass = 0; pass < 10; ++pass) release(use(32 * kMiB, device->create_stream()));
+  for (int pass = 0; pass < 10; ++pass) {
+    Stream stream = device->create_stream();
+    release(use(32 * kMiB, stream));
+    device->finish(stream);
+  }
   EXPECT_LE(stats().max_reserved, 128 * kMiB);
 }
 

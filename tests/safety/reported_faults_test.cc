@@ -115,7 +115,7 @@ TEST_P(ReportedFaults, TheFirstTryWaitsForAPendingFreeInsteadOfFailing) {
 
   use(3 * kGiB);
 
-  EXPECT_GT(stats().waits, 0U);
+  EXPECT_GT(stats().waits + stats().stream_waits, 0U);
   EXPECT_EQ(stats().out_of_memory_errors, 0U);
 }
 

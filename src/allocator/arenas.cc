@@ -1,0 +1,51 @@
+#include "allocator/arenas.h"
+
+#include "strategy/pool_arena.h"
+
+namespace warmalloc::internal {
+
+Arenas::Arenas(Context& context) : context_(context), policy_(make_policy(context)) {
+  open(context.streams.default_stream(), PoolId::none);
+}
+
+// The default stream's arena is the first, and has to go last.
+Arenas::~Arenas() {
+  while (!all_.empty()) all_.pop_back();
+}
+
+Arena* Arenas::find(const Timeline& timeline, PoolId pool) const {
+  if (pool == PoolId::none) return timeline.arena;
+  const auto found = in_pools_.find(std::pair(pool, &timeline));
+  return found != in_pools_.end() ? found->second : nullptr;
+}
+
+Arena& Arenas::open(const std::shared_ptr<Timeline>& timeline, PoolId pool) {
+  if (pool == PoolId::none) return *(timeline->arena = all_.emplace_back(policy_->open_arena(timeline)).get());
+  const bool can_map = context_.memory.page_size() != 0 && context_.options.graph_pools == GraphPools::mapped;
+  all_.push_back(make_pool_arena(context_, timeline, pool, can_map ? pools_.kind_of(pool) : PoolKind::chunks));
+  return *(in_pools_[std::pair(pool, timeline.get())] = all_.back().get());
+}
+
+// A pool without graphs keeps its idle chunks through empty_cache, as PyTorch's does, but not at a request's cost.
+bool Arenas::may_release_from(const Arena& arena, Occasion occasion) const {
+  return occasion == Occasion::shortage ? !pools_.may_hold_graphs(arena.pool()) : !pools_.exists(arena.pool());
+}
+
+void Arenas::sweep() {
+  Streams& streams = context_.streams;
+  for (const auto& timeline : streams.all()) {
+    if (timeline->life != Timeline::Life::permanent) streams.reached(*timeline, timeline->fenced);
+  }
+  std::erase_if(all_, [&](const std::unique_ptr<Arena>& arena) {
+    Timeline& timeline = *arena->timeline();
+    if (arena->holds_memory()) return false;
+    if (arena->pool() != PoolId::none) return in_pools_.erase(std::pair(arena->pool(), &timeline)) > 0;
+    if (timeline.life == Timeline::Life::permanent) return false;
+    timeline.arena = nullptr;
+    return true;
+  });
+  streams.sweep();
+  next_sweep_ = 2 * (streams.all().size() + all_.size()) + kFirstSweep;
+}
+
+}  // namespace warmalloc::internal

@@ -1,0 +1,51 @@
+// Which arena serves which stream in which pool.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "allocator/pools.h"
+#include "strategy/arena.h"
+
+namespace warmalloc::internal {
+
+class Arenas {
+ public:
+  // Opens the default stream's arena.
+  explicit Arenas(Context& context);
+  ~Arenas();
+  Arenas(const Arenas&) = delete;
+  Arenas& operator=(const Arenas&) = delete;
+
+  Policy& policy() const { return *policy_; }
+  Pools& pools() { return pools_; }
+  const Pools& pools() const { return pools_; }
+  // Oldest first. Only a sweep takes any away.
+  const std::vector<std::unique_ptr<Arena>>& all() const { return all_; }
+
+  Arena* find(const Timeline& timeline, PoolId pool) const;
+  Arena& open(const std::shared_ptr<Timeline>& timeline, PoolId pool);
+  // Whether the arena's idle memory may go back to the driver.
+  bool may_release_from(const Arena& arena, Occasion occasion) const;
+
+  // Streams and pools come and go. Sweeping each time that their number has doubled keeps both memory and time linear.
+  bool sweep_is_due() const { return context_.streams.all().size() + all_.size() >= next_sweep_; }
+  // Closes the arenas that hold no memory, but for those that a permanent stream will want again, and forgets the
+  // streams that nothing refers to. No work may be running.
+  void sweep();
+
+ private:
+  static constexpr std::size_t kFirstSweep = 16;
+
+  Context& context_;
+  std::unique_ptr<Policy> policy_;
+  Pools pools_;
+  std::vector<std::unique_ptr<Arena>> all_;
+  absl::flat_hash_map<std::pair<PoolId, const Timeline*>, Arena*> in_pools_;
+  std::size_t next_sweep_ = kFirstSweep;
+};
+
+}  // namespace warmalloc::internal

@@ -1,0 +1,196 @@
+#include "allocator/reclaimer.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace warmalloc::internal {
+namespace {
+
+class FreeAddresses final : public Work {
+ public:
+  explicit FreeAddresses(Memory& memory) : memory_(memory), ranges_(std::exchange(memory.addresses_to_free, {})) {}
+
+  void run() noexcept override {
+    std::erase_if(ranges_, [&](Range range) { return memory_.driver.free_addresses(range).ok(); });
+  }
+
+  // What the driver has refused is offered again later.
+  Answer settle() override {
+    memory_.addresses_to_free.insert(memory_.addresses_to_free.end(), ranges_.begin(), ranges_.end());
+    return {};
+  }
+
+ private:
+  Memory& memory_;
+  std::vector<Range> ranges_;
+};
+
+}  // namespace
+
+std::vector<Ticket> Reclaimer::idle_tickets(Occasion occasion) {
+  std::vector<Ticket> tickets;
+  for (const auto& arena : arenas_.all()) {
+    if (!arenas_.may_release_from(*arena, occasion)) continue;
+    const Ticket ticket{arena->timeline(), arena->idle_until(occasion)};
+    if (ticket.outstanding()) tickets.push_back(ticket);
+  }
+  return tickets;
+}
+
+bool Reclaimer::release_idle(Lock& lock, std::size_t target, Occasion occasion, bool unfinished_too) {
+  if (!can_release()) return false;
+  for (const Ticket& ticket : idle_tickets(occasion)) context_.streams.reached(*ticket.timeline, ticket.tick);
+  for (const auto& arena : arenas_.all()) arena->return_borrowed();
+
+  const Workbench::Busy busy(bench_);
+  const std::uint64_t before = memory_.bytes_given_up;
+  // Newest first. A pool that is still in use is only drawn on if nothing else has given anything.
+  for (const bool pools_in_use : {false, true}) {
+    if (memory_.bytes_given_up != before) break;
+    for (std::size_t index = arenas_.all().size(); index-- > 0;) {
+      Arena& arena = *arenas_.all()[index];
+      if (arenas_.pools().exists(arena.pool()) != pools_in_use || !arenas_.may_release_from(arena, occasion)) continue;
+      drain(lock, arena, target,
+            {.occasion = occasion, .unfinished_too = unfinished_too && !arena.timeline()->is_stalled()});
+    }
+  }
+  return memory_.bytes_given_up != before;
+}
+
+// An arena can have two kinds of memory, and gives up one at a time.
+void Reclaimer::drain(Lock& lock, Arena& arena, std::size_t target, Release release) {
+  for (int round = 0; round < 2 && can_release() && memory_.in_use() > target; ++round) {
+    release.bytes = memory_.in_use() - target;
+    std::unique_ptr<Work> work = arena.release_idle(release);
+    const std::uint64_t before = memory_.bytes_given_up;
+    if (work != nullptr) bench_.perform(lock, std::move(work));
+    if (memory_.bytes_given_up == before || arena.pool() != PoolId::none) continue;
+    if (!arena.frees_on_stream()) return;
+  }
+}
+
+bool Reclaimer::release_addresses(Lock& lock) {
+  if (!can_release()) return false;
+  for (const auto& arena : arenas_.all()) arena->release_addresses();
+  return free_addresses(lock);
+}
+
+bool Reclaimer::free_addresses(Lock& lock) {
+  const std::size_t before = memory_.addresses_to_free.size();
+  if (before > 0) bench_.perform(lock, std::make_unique<FreeAddresses>(memory_));
+  return memory_.addresses_to_free.size() < before;
+}
+
+void Reclaimer::trim(Lock& lock, std::size_t keep_bytes) {
+  if (!can_release()) return;
+  const std::size_t target = std::max(keep_bytes, memory_.reserve.floor());
+  const auto over_target = [&] { return memory_.in_use() > target; };
+  try {
+    // Pending blocks first: once back in their arenas they may leave more of those idle.
+    for (const Ticket& ticket : context_.pending.newest_tickets()) {
+      if (over_target()) context_.streams.wait(lock, ticket, Device::kForever);
+    }
+    collect_pending();
+    // Handing a block back, to another arena or a driver's pool, can leave more to wait for, which takes a second
+    // round.
+    for (int round = 0; round < 2 && over_target(); ++round) {
+      const std::vector<Ticket> tickets = idle_tickets(Occasion::trim);
+      if (round > 0 && tickets.empty()) break;
+      for (const Ticket& ticket : tickets) context_.streams.wait(lock, ticket, Device::kForever);
+      // On the second round, what other threads have freed meanwhile is claimed and waited for too.
+      release_idle(lock, target, Occasion::trim, round > 0);
+    }
+    shed(lock, target);
+    sweep(lock);
+  } catch (...) {
+    restore_reserve(lock);
+    throw;
+  }
+  restore_reserve(lock);
+}
+
+void Reclaimer::trim_pool(Lock& lock, PoolId pool) {
+  if (!can_release()) return;
+  {
+    const Workbench::Busy busy(bench_);
+    collect_pending();
+    for (std::size_t index = arenas_.all().size(); index-- > 0;) {
+      Arena& arena = *arenas_.all()[index];
+      if (arena.pool() != pool) continue;
+      context_.streams.wait(lock, {arena.timeline(), arena.idle_until(Occasion::trim)}, Device::kForever);
+      drain(lock, arena, 0, {});
+    }
+  }
+  restore_reserve(lock);
+}
+
+void Reclaimer::sweep(Lock& lock) {
+  if (bench_.is_busy() || !can_release()) return;
+  arenas_.sweep();
+  free_addresses(lock);
+}
+
+// Gives up spares, as far as there are any, until no more than `target` is held.
+void Reclaimer::shed(Lock& lock, std::size_t target) {
+  if (!can_release() || memory_.reserve.spare_bytes() == 0 || memory_.quota.held() <= target) return;
+  auto work = std::make_unique<MemoryWork>(memory_);
+  work->transaction.release_spares(memory_.quota.held() - target);
+  bench_.perform(lock, std::move(work));
+}
+
+// The reserve is held as what the strategy can use.
+std::size_t Reclaimer::spare_unit() const {
+  return arenas_.policy().strategy() == Strategy::planned ? memory_.page_size() : context_.options.alignment;
+}
+
+Refusal Reclaimer::top_up(Lock& lock) {
+  const std::size_t floor = round_up(memory_.reserve.floor(), spare_unit());
+  const auto kind = spare_unit() == memory_.page_size() ? Extent::Kind::device : Extent::Kind::chunk;
+  // A second try is for a device that turns out to have no extents.
+  for (int round = 0; round < 2 && memory_.quota.reserved().current() < floor; ++round) {
+    auto work = std::make_unique<MemoryWork>(memory_);
+    work->transaction.add_spares(round_up(floor - memory_.quota.reserved().current(), spare_unit()), kind);
+    if (const Refusal refusal = bench_.perform(lock, std::move(work)).answer.refusal) return refusal;
+  }
+  memory_.reserve.note_secured(std::min(floor, round_up(memory_.reserve.floor(), spare_unit())));
+  return {};
+}
+
+Refusal Reclaimer::set_floor(Lock& lock, std::size_t bytes) {
+  const std::size_t previous = memory_.reserve.floor();
+  const auto finish = [&](std::size_t floor) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    memory_.reserve.set_floor(floor);
+    restore_reserve(lock);
+  };
+  memory_.reserve.set_floor(bytes);
+  Refusal refusal;
+  try {
+    bench_.wait_for_others(lock);
+    refusal = top_up(lock);
+  } catch (...) {
+    finish(previous);
+    throw;
+  }
+  finish(refusal ? previous : bytes);
+  return refusal;
+}
+
+void Reclaimer::restore_reserve(Lock& lock) noexcept {
+  const Reserve& reserve = memory_.reserve;
+  if ((reserve.spare_bytes() == 0 && reserve.floor() == 0) || memory_.driver.gone()) return;
+  try {
+    // Memory that other threads are taking or releasing is not on the books yet, and they will come here afterwards.
+    reserve_is_stale_ = true;
+    for (int round = 0; round < 3 && !bench_.has_work() && std::exchange(reserve_is_stale_, false); ++round) {
+      const std::size_t floor = round_up(reserve.floor(), spare_unit());
+      shed(lock, floor + memory_.quota.on_host().current() - reserve.host_bytes());
+      if (!bench_.has_work() && top_up(lock)) {
+        context_.log.write(LogLevel::info, "device %d: the reserve is short for now", memory_.driver.info().ordinal);
+      }
+    }
+  } catch (const std::exception& error) {
+    context_.log.write(LogLevel::warning, "the reserve is not as it should be: %s", error.what());
+  }
+}
+
+}  // namespace warmalloc::internal

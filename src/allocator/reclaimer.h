@@ -1,0 +1,57 @@
+// Gives idle memory back to the driver, and keeps the reserve at its floor.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "allocator/arenas.h"
+#include "allocator/workbench.h"
+
+namespace warmalloc::internal {
+
+// While a capture is open it releases nothing.
+class Reclaimer {
+ public:
+  Reclaimer(Context& context, Arenas& arenas, Workbench& bench) : context_(context), arenas_(arenas), bench_(bench) {}
+
+  // Returns to their arenas the pending blocks that their streams have finished with.
+  void collect_pending() noexcept {
+    if (!context_.frozen() && !memory_.driver.gone()) {
+      context_.pending.reclaim([](Block* block) { block->arena->put_finished(block); });
+    }
+  }
+
+  // What stands between the idle memory and its release.
+  std::vector<Ticket> idle_tickets(Occasion occasion);
+  // Takes idle memory from the arenas until `target` is in use. Returns whether there was any.
+  bool release_idle(Lock& lock, std::size_t target, Occasion occasion, bool unfinished_too = false)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  // Returns whether any range of addresses was empty.
+  bool release_addresses(Lock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  // Waits for whatever streams it has to.
+  void trim(Lock& lock, std::size_t keep_bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  void trim_pool(Lock& lock, PoolId pool) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  // Closes arenas and forgets streams, if no other thread is at work on them.
+  void sweep(Lock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+
+  // If the floor cannot be met, it stays as it was.
+  Refusal set_floor(Lock& lock, std::size_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  // Brings the spares to what the floor needs. If that fails, the next slow request tries again.
+  void restore_reserve(Lock& lock) noexcept ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+
+ private:
+  bool can_release() const { return !context_.frozen() && !memory_.driver.gone(); }
+  void drain(Lock& lock, Arena& arena, std::size_t target, Release release) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  void shed(Lock& lock, std::size_t target) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  bool free_addresses(Lock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  Refusal top_up(Lock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  std::size_t spare_unit() const;
+
+  Context& context_;
+  Memory& memory_ = context_.memory;
+  Arenas& arenas_;
+  Workbench& bench_;
+  bool reserve_is_stale_ = false;
+};
+
+}  // namespace warmalloc::internal

@@ -1,0 +1,64 @@
+// What happens between a refusal and an out-of-memory error.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "allocator/live_table.h"
+#include "allocator/reclaimer.h"
+
+namespace warmalloc::internal {
+
+// How far one request has got.
+struct Attempt {
+  std::size_t bytes = 0;
+  Leeway leeway{};
+  std::optional<std::chrono::steady_clock::time_point> waiting_since{};
+  bool was_refused = false;
+  bool callback_spent = false;
+  // Other threads keep making new memory idle, so the rounds of recovery in their midst have to be counted to end.
+  std::uint64_t activity_seen = 0;
+  int contested_rounds = 0;
+};
+
+class Recovery {
+ public:
+  Recovery(Context& context, const LiveTable& live, Arenas& arenas, Workbench& bench, Reclaimer& reclaimer)
+      : context_(context), live_(live), arenas_(arenas), bench_(bench), reclaimer_(reclaimer) {}
+
+  Attempt begin(std::size_t bytes) const { return {.bytes = bytes, .activity_seen = activity()}; }
+  // Takes the cheapest step that might help and returns, so that the request is tried again. Throws if there is none.
+  void recover(Lock& lock, Attempt& attempt, Shortage shortage, bool can_improvise) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  [[noreturn]] void fail(Lock& lock, std::size_t bytes, Shortage shortage) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+
+  // Swaps, so that the caller can destroy the old one unlocked: it may own blocks.
+  void swap_callback(std::shared_ptr<const Allocator::OutOfMemoryCallback>& callback) { callback_.swap(callback); }
+  std::uint64_t recoveries() const { return recoveries_; }
+  std::uint64_t failures() const { return failures_; }
+
+ private:
+  std::uint64_t frees() const { return context_.allocations - live_.size(); }
+  std::uint64_t activity() const { return context_.allocations + frees(); }
+  bool find_memory(Lock& lock, Attempt& attempt, Shortage shortage) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  bool wait_for_any(Lock& lock, bool drain) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  bool wait_for_frees(Lock& lock, Attempt& attempt) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  bool ask_callback(Lock& lock, Attempt& attempt, const OutOfMemory& error) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  OutOfMemory out_of_memory(Lock& lock, std::size_t bytes, Shortage shortage) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+
+  Context& context_;
+  const LiveTable& live_;
+  Arenas& arenas_;
+  Workbench& bench_;
+  Reclaimer& reclaimer_;
+  std::shared_ptr<const Allocator::OutOfMemoryCallback> callback_;
+  std::vector<std::thread::id> threads_in_callback_;
+  std::uint64_t recoveries_ = 0;
+  std::uint64_t failures_ = 0;
+};
+
+}  // namespace warmalloc::internal

@@ -1,0 +1,56 @@
+#include "allocator/workbench.h"
+
+#include <algorithm>
+
+#include "absl/cleanup/cleanup.h"
+
+namespace warmalloc::internal {
+
+Workbench::Result Workbench::perform(Lock& lock, std::unique_ptr<Work> work, std::chrono::milliseconds timeout) {
+  const Busy busy(*this);
+  const std::uint64_t number = ++begun_;
+  const absl::Cleanup leave = [&] { running_.erase(number); };
+  bool may_run = false;
+  try {
+    running_.insert(number);
+    may_run = wait_for_tickets(lock, *work, timeout);
+  } catch (...) {
+    work->settle();
+    throw;
+  }
+  if (may_run) run(lock, *work);
+  return {work->settle(), !may_run};
+}
+
+bool Workbench::wait_for_tickets(Lock& lock, const Work& work, std::chrono::milliseconds timeout) {
+  for (const Ticket& ticket : work.tickets) {
+    if (context_.streams.wait(lock, ticket, timeout)) continue;
+    if (!context_.frozen()) ticket.timeline->stalled_at = ticket.tick;
+    return false;
+  }
+  return true;
+}
+
+void Workbench::run(Lock& lock, Work& work) {
+  const Driver& driver = context_.memory.driver;
+  if (in_driver_++ == 0) calls_accounted_ = driver.calls();
+  do {
+    unlocked(lock, [&] { work.run(); });
+  } while (work.proceed());
+  --in_driver_;
+
+  const std::uint64_t before = std::exchange(calls_accounted_, driver.calls());
+  if (context_.in_warmup() || work.reason == nullptr || calls_accounted_ == before) return;
+  settled_driver_calls_ += calls_accounted_ - before;
+  driver_call_reason_ = work.reason;
+}
+
+void Workbench::wait_for_others(Lock& lock) const {
+  for (const std::uint64_t last = begun_; has_work() && *running_.begin() <= last;) pause(lock);
+}
+
+void Workbench::wait_for_quiet(Lock& lock) const {
+  while (in_driver_ > 0) pause(lock);
+}
+
+}  // namespace warmalloc::internal

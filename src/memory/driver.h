@@ -1,0 +1,98 @@
+// The only caller of Device.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+
+#include "memory/extent.h"
+#include "placement/range_set.h"
+#include "support/log.h"
+#include "support/units.h"
+#include "warmalloc/device.h"
+
+namespace warmalloc::internal {
+
+// Counts and times the calls, makes none once the driver is gone, and starts none that a graph's capture forbids.
+// It is thread-safe, so that slow calls can be made without the allocator's lock.
+class Driver {
+ public:
+  Driver(Device& device, const Log& log) : device_(device), log_(log), info_(device.info()) {}
+
+  const DeviceInfo& info() const { return info_; }
+
+  // Once the driver has shut down, or the process has forked, every call answers `shut_down`.
+  bool gone() const { return gone_.load(std::memory_order_relaxed); }
+  void abandon() { gone_ = true; }
+  // While a capture is open, the calls that release, unmap or wait answer `capturing`.
+  bool frozen() const { return frozen_; }
+  void set_frozen(bool frozen) { frozen_ = frozen; }
+  // These hold until the device has answered `unsupported`.
+  bool has_extents() const { return has_extents_; }
+  bool has_stream_waits() const { return has_stream_waits_; }
+
+  // Throws Error unless the call succeeded.
+  void require(DeviceStatus status, const char* action) const;
+
+  // For destructors, which have nobody to throw to: tries the call twice, then logs the failure.
+  template <class Call>
+  bool tear_down(const Call& call) noexcept {
+    DeviceStatus status = call();
+    if (!status.ok()) status = call();
+    if (!status.ok() && !gone()) {
+      log_.write(LogLevel::error, "device %d failed at teardown: %s", info_.ordinal, status.message);
+    }
+    return status.ok();
+  }
+
+  // The calls that are counted and timed.
+  DeviceStatus create(Extent& extent) noexcept;
+  DeviceStatus release(const Extent& extent) noexcept;
+  DeviceStatus map(Address address, const Extent& extent) noexcept;
+  DeviceStatus grant_access(Range range, std::size_t extents) noexcept;
+  DeviceStatus unmap(Address address, const Extent& extent) noexcept;
+  DeviceStatus reserve_addresses(std::size_t bytes, Address& address) noexcept;
+  DeviceStatus free_addresses(Range range) noexcept;
+  DeviceStatus create_pool(std::size_t max_bytes, Device::Pool& pool) noexcept;
+  DeviceStatus pool_allocate(Device::Pool pool, std::size_t bytes, Stream stream, Address& address) noexcept;
+  DeviceStatus pool_free(Address address, Stream stream, std::uint64_t stream_id) noexcept;
+  DeviceStatus pool_trim(Device::Pool pool, std::size_t keep_bytes) noexcept;
+
+  DeviceStatus stream_wait_fence(Stream stream, Device::Fence fence) noexcept;
+  DeviceStatus wait_fence(Device::Fence fence, std::chrono::milliseconds timeout) noexcept;
+  DeviceStatus synchronize() noexcept;
+
+  // Any other method of Device.
+  template <class... Parameters, class... Arguments>
+  DeviceStatus call(DeviceStatus (Device::*method)(Parameters...) noexcept, Arguments&&... arguments) noexcept {
+    if (gone()) return {DeviceStatus::Code::shut_down, "its driver has shut down"};
+    const DeviceStatus status = (device_.*method)(arguments...);
+    if (status.code == DeviceStatus::Code::shut_down) abandon();
+    return status;
+  }
+
+  std::uint64_t calls() const { return calls_; }
+  std::uint64_t handles() const { return handles_; }
+  std::uint64_t handles_mapped() const { return handles_mapped_; }
+  // Priced on a simulated device, and measured on any other.
+  double seconds() const { return std::chrono::duration<double>(std::chrono::nanoseconds(nanoseconds_)).count(); }
+
+ private:
+  template <class Method, class... Arguments>
+  DeviceStatus metered(double priced_microseconds, Method method, Arguments&&... arguments) noexcept;
+
+  Device& device_;
+  const Log& log_;
+  const DeviceInfo info_;
+  std::atomic<bool> gone_ = false;
+  std::atomic<bool> frozen_ = false;
+  std::atomic<bool> has_extents_ = true;
+  std::atomic<bool> has_stream_waits_ = true;
+  std::atomic<std::uint64_t> calls_ = 0;
+  std::atomic<std::uint64_t> handles_ = 0;
+  std::atomic<std::uint64_t> handles_mapped_ = 0;
+  std::atomic<std::int64_t> nanoseconds_ = 0;
+};
+
+}  // namespace warmalloc::internal

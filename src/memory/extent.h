@@ -1,0 +1,64 @@
+// One handle of physical memory.
+#pragma once
+
+#include <cassert>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "warmalloc/device.h"
+
+namespace warmalloc::internal {
+
+enum class ExtentState : std::uint8_t {
+  absent,   // Not yet created, or released.
+  spare,    // Held, but mapped nowhere.
+  mapping,  // Mapped, but not yet open to the device.
+  mapped,
+  unmapping,  // Still mapped, and claimed by a transaction that will unmap it.
+  lost,       // A rollback failed, so it is never used again.
+};
+
+enum class ExtentEvent : std::uint8_t { created, mapped, opened, claimed, restored, unmapped, released, doubted };
+
+// Empty if the event cannot happen in that state.
+constexpr std::optional<ExtentState> transition(ExtentState state, ExtentEvent event) {
+  using enum ExtentState;
+  const auto from = [&](ExtentState expected, ExtentState next) {
+    return state == expected ? std::optional(next) : std::nullopt;
+  };
+  switch (event) {
+    case ExtentEvent::created: return from(absent, spare);
+    case ExtentEvent::mapped: return from(spare, mapping);
+    case ExtentEvent::opened: return from(mapping, mapped);
+    case ExtentEvent::claimed: return from(mapped, unmapping);
+    case ExtentEvent::restored: return from(unmapping, mapped);
+    case ExtentEvent::unmapped: return state == mapping ? spare : from(unmapping, spare);
+    case ExtentEvent::released: return from(spare, absent);
+    case ExtentEvent::doubted: return from(mapping, lost);
+  }
+  return std::nullopt;
+}
+
+// An extent is a whole number of pages, and is mapped and unmapped whole.
+struct Extent {
+  enum class Kind : std::uint8_t {
+    device,
+    host,   // Host memory that stands in for the device's.
+    chunk,  // From the driver's plain allocator. Its handle is its address, and it is never mapped.
+  };
+
+  void apply(ExtentEvent event) {
+    const std::optional<ExtentState> next = transition(state, event);
+    assert(next);
+    state = next.value_or(ExtentState::lost);
+  }
+
+  Device::Page handle{};
+  std::size_t size = 0;
+  Kind kind = Kind::device;
+  ExtentState state = ExtentState::absent;
+  std::uint32_t pins = 0;  // While there are any, it is not unmapped, even if it is idle.
+};
+
+}  // namespace warmalloc::internal

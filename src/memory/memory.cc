@@ -1,0 +1,38 @@
+#include "memory/memory.h"
+
+#include "support/invariant.h"
+
+namespace warmalloc::internal {
+
+Memory::~Memory() {
+  const auto release = [&](const Extent& extent) { driver.tear_down([&] { return driver.release(extent); }); };
+  while (const auto spare = reserve.take_to_release(SIZE_MAX)) release(*spare);
+  for (const Range range : addresses_to_free) {
+    bool is_empty = true;
+    pages.for_each_in(range, [&](Range place, const Extent& extent) {
+      const bool unmapped = driver.tear_down([&] { return driver.unmap(place.begin, extent); });
+      if (unmapped) release(extent);
+      is_empty = is_empty && unmapped;
+      return true;
+    });
+    if (is_empty) driver.tear_down([&] { return driver.free_addresses(range); });
+  }
+}
+
+void Memory::tear_down_chunk(Address address) noexcept {
+  driver.tear_down([&] { return driver.release({.handle = Device::Page{address}, .kind = Extent::Kind::chunk}); });
+}
+
+void Memory::regrant() {
+  pages.for_each_in(kAllAddresses, [&](Range place, const Extent& extent) {
+    if (extent.state != ExtentState::lost) driver.require(driver.grant_access(place, 1), "open its memory to the peer");
+    return true;
+  });
+}
+
+void Memory::check() const {
+  reserve.check();
+  expect(pages.check() + reserve.spare_bytes() <= quota.held(), "every extent is on the quota's books");
+}
+
+}  // namespace warmalloc::internal

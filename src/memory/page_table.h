@@ -1,0 +1,53 @@
+// Which extent is mapped where.
+#pragma once
+
+#include <cstddef>
+
+#include "absl/container/btree_map.h"
+#include "memory/extent.h"
+#include "placement/range_set.h"
+#include "support/units.h"
+
+namespace warmalloc::internal {
+
+class PageTable {
+ public:
+  void insert(Address address, const Extent& extent) { by_end_.emplace(address + extent.size, extent); }
+  void erase(Range range) { by_end_.erase(range.end); }
+  // `range` is exactly an extent's.
+  Extent& at(Range range) { return by_end_.at(range.end); }
+
+  // Visits the extents that overlap `range`, lowest first, with their addresses, until `visit` returns false.
+  template <class Visit>
+  void for_each_in(Range range, const Visit& visit) const {
+    for (auto entry = by_end_.upper_bound(range.begin); entry != by_end_.end(); ++entry) {
+      const Range place{entry->first - entry->second.size, entry->first};
+      if (place.begin >= range.end || !visit(place, entry->second)) return;
+    }
+  }
+
+  // The same for those that lie wholly within `range` and may be unmapped, highest first.
+  template <class Visit>
+  void for_each_movable(Range range, const Visit& visit) const {
+    for (auto entry = by_end_.upper_bound(range.end); entry != by_end_.begin();) {
+      const auto& [end, extent] = *--entry;
+      if (end - extent.size < range.begin) return;
+      const bool movable = extent.state == ExtentState::mapped && extent.pins == 0;
+      if (movable && !visit(Range{end - extent.size, end}, extent)) return;
+    }
+  }
+
+  bool has_movable(Range range) const;
+  // Pins, or unpins, every extent that overlaps `range`.
+  void pin(Range range, bool pinned);
+
+  // Returns the bytes of all extents.
+  std::size_t check() const;
+
+ private:
+  absl::btree_map<Address, Extent> by_end_;
+};
+
+constexpr Range kAllAddresses{0, SIZE_MAX};
+
+}  // namespace warmalloc::internal

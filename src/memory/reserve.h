@@ -1,0 +1,52 @@
+// Memory that is held but has no use yet.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "absl/container/btree_map.h"
+#include "memory/extent.h"
+
+namespace warmalloc::internal {
+
+// Spare extents make up the difference between what is in use and the floor that the user has asked to keep. They
+// also carry memory from one try of a request to the next.
+class Reserve {
+ public:
+  std::size_t floor() const { return floor_; }
+  void set_floor(std::size_t bytes);
+  // How much of the floor has been held at some time. That is ours again, even if others have used the headroom.
+  std::size_t secured() const { return secured_; }
+  void note_secured(std::size_t bytes) { secured_ = bytes; }
+
+  std::size_t spare_bytes() const { return spare_bytes_; }
+  // The part of that which can be mapped.
+  std::size_t mappable_bytes() const { return spare_bytes_ - chunk_bytes_; }
+  std::size_t host_bytes() const { return host_bytes_; }
+  std::size_t largest() const;
+
+  void put(const Extent& extent);
+  // The largest of at most `size` that can be mapped. The device's come before the host's.
+  std::optional<Extent> take_to_map(std::size_t size);
+  // One to be released toward giving up `size` bytes. The host's come first, and then the best fit.
+  std::optional<Extent> take_to_release(std::size_t size);
+
+  void check() const;
+
+ private:
+  using BySize = absl::btree_multimap<std::size_t, Extent>;
+
+  BySize& shelf_of(const Extent& extent);
+  Extent take(BySize& shelf, BySize::iterator spare);
+
+  BySize on_device_;
+  BySize on_host_;
+  BySize chunks_;
+  std::size_t spare_bytes_ = 0;
+  std::size_t chunk_bytes_ = 0;
+  std::size_t host_bytes_ = 0;
+  std::size_t floor_ = 0;
+  std::size_t secured_ = 0;
+};
+
+}  // namespace warmalloc::internal

@@ -1,0 +1,302 @@
+#include "memory/transaction.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "support/format.h"
+
+namespace warmalloc::internal {
+namespace {
+
+using Code = DeviceStatus::Code;
+using Kind = Extent::Kind;
+
+// A reserve is held in pieces, so that it can be given up a little at a time. Its first pieces are single pages, for
+// the small heaps and for odd sizes.
+constexpr std::size_t kSpareChunk = 64 * kMiB;
+constexpr std::size_t kSpareExtent = 16 * kMiB;
+constexpr std::size_t kSparePagesBytes = 64 * kMiB;
+
+}  // namespace
+
+// Preparing
+
+void Transaction::vacate(Range place) {
+  items_.push_back({.extent = memory_.pages.at(place), .from = place.begin});
+  items_.back().extent.apply(ExtentEvent::claimed);
+  memory_.pages.at(place).apply(ExtentEvent::claimed);
+}
+
+void Transaction::release_vacated() {
+  for (Item& item : items_) item.is_leaving = item.from != 0 && item.to == 0;
+}
+
+void Transaction::back(std::span<const Range> holes, std::size_t extent_size, bool may_use_host) {
+  if (!memory_.driver.has_extents()) extent_size = memory_.page_size();
+  absl::btree_multimap<std::size_t, std::size_t> vacated;  // Indices, by size.
+  for (std::size_t index = 0; index < items_.size(); ++index) vacated.emplace(items_[index].extent.size, index);
+
+  for (Range rest : holes) {
+    while (!rest.empty()) {
+      const std::size_t wanted = std::min(rest.size(), extent_size - rest.begin % extent_size);
+      // Moving small extents again and again costs more than replacing them once, but a reserve is never let go.
+      const std::size_t least = memory_.reserve.floor() == 0 ? wanted / 2 + 1 : 0;
+      const auto too_large = vacated.upper_bound(rest.size());
+      std::size_t index = items_.size();
+      if (too_large != vacated.begin() && std::prev(too_large)->first >= least) {
+        index = std::prev(too_large)->second;
+        vacated.erase(std::prev(too_large));
+      } else if (const auto spare = memory_.reserve.take_to_map(rest.size())) {
+        items_.push_back({.extent = *spare});
+      } else {
+        add_new(wanted, Kind::device);
+      }
+      items_[index].to = rest.begin;
+      rest.begin += items_[index].extent.size;
+    }
+  }
+  release_vacated();
+  claim_room(may_use_host);
+  for (Item& item : items_) {
+    if (item.to != 0) to_map_.push_back(&item);
+  }
+  std::ranges::sort(to_map_, {}, &Item::to);
+}
+
+std::size_t Transaction::take_chunk(std::size_t size) {
+  const std::size_t number = items_.size();
+  add_new(size, Kind::chunk);
+  items_.back().is_callers = true;
+  claim_room(false);
+  return number;
+}
+
+std::size_t Transaction::free_chunk(Range chunk) {
+  const Extent extent{
+      .handle = Device::Page{chunk.begin}, .size = chunk.size(), .kind = Kind::chunk, .state = ExtentState::spare};
+  items_.push_back({.extent = extent, .is_leaving = true, .is_callers = true});
+  return items_.size() - 1;
+}
+
+std::optional<Address> Transaction::chunk(std::size_t number) const {
+  const Extent& extent = items_[number].extent;
+  return extent.state != ExtentState::absent ? std::optional(static_cast<Address>(extent.handle)) : std::nullopt;
+}
+
+std::size_t Transaction::release_spares(std::size_t bytes) {
+  std::size_t taken = 0;
+  while (taken < bytes && !memory_.driver.frozen()) {
+    const auto spare = memory_.reserve.take_to_release(bytes - taken);
+    if (!spare) break;
+    items_.push_back({.extent = *spare, .is_leaving = true});
+    taken += spare->size;
+  }
+  return taken;
+}
+
+void Transaction::add_spares(std::size_t bytes, Kind kind) {
+  Quota& quota = memory_.quota;
+  if (bytes > quota.room()) {
+    refusal_ = quota.bound();
+    return;
+  }
+  for (std::size_t added = 0; added < bytes; added += items_.back().extent.size) {
+    const bool as_page = !memory_.driver.has_extents() || memory_.reserve.spare_bytes() + added < kSparePagesBytes;
+    const std::size_t extent_size = as_page ? memory_.page_size() : std::max(kSpareExtent, memory_.page_size());
+    add_new(std::min(bytes - added, kind == Kind::chunk ? kSpareChunk : extent_size), kind);
+  }
+  device_room_ = claimed_ = bytes;
+  own_ = excess(memory_.reserve.secured(), quota.reserved().current());
+  quota.claim(claimed_);
+}
+
+void Transaction::add_new(std::size_t size, Kind kind) {
+  items_.push_back({.extent = {.size = size, .kind = kind}, .is_new = true});
+}
+
+// New memory replaces spares, and needs room only beyond what is released.
+void Transaction::claim_room(bool may_use_host) {
+  std::size_t created = 0;
+  std::size_t released = 0;
+  for (const Item& item : items_) {
+    created += item.is_new ? item.extent.size : 0;
+    released += item.is_leaving ? item.extent.size : 0;
+  }
+  if (created == 0) return;
+  release_spares(excess(created, released));
+
+  std::size_t from_device = 0;
+  std::size_t from_host = 0;
+  for (const Item& item : items_) {
+    if (item.is_leaving) (item.extent.kind == Kind::host ? from_host : from_device) += item.extent.size;
+  }
+  Quota& quota = memory_.quota;
+  device_room_ = quota.room() + from_device;
+  const std::size_t growth = excess(created, from_device + from_host);
+  const bool fits_with_host = may_use_host && growth <= quota.host_room(0);
+  if (created > device_room_ && !fits_with_host) {
+    refusal_ = quota.bound();
+    return;
+  }
+  host_room_ = fits_with_host ? created : 0;
+  own_ = from_device + excess(memory_.reserve.secured(), quota.reserved().current());
+  claimed_ = std::max(growth, excess(std::min(created, device_room_), from_device));
+  quota.claim(claimed_);
+  looks_at_device_ = items_.front().extent.kind != Kind::chunk && quota.look_is_due();
+}
+
+// Running
+
+void Transaction::run() noexcept {
+  if (refusal_) return;
+  succeeded_ = unmap_and_release() && create() && map();
+  // The figure is only advice, and vGPU libraries refuse it at times.
+  std::size_t free = 0;
+  if ((looks_at_device_ || refusal_) && memory_.driver.call(&Device::available_memory, free).ok()) free_memory_ = free;
+}
+
+bool Transaction::attempt(DeviceStatus status, const char* action) noexcept {
+  if (!status.ok() && failure_.ok()) {
+    failure_ = status;
+    failed_action_ = action;
+  }
+  return status.ok();
+}
+
+bool Transaction::unmap_and_release() noexcept {
+  Driver& driver = memory_.driver;
+  for (Item& item : items_) {
+    if (item.from != 0) {
+      if (!attempt(driver.unmap(item.from, item.extent), "release memory")) return false;
+      item.extent.apply(ExtentEvent::unmapped);
+    }
+    if (item.is_leaving) {
+      if (!attempt(driver.release(item.extent), "release memory")) return false;
+      item.extent.apply(ExtentEvent::released);
+    }
+  }
+  return true;
+}
+
+bool Transaction::create() noexcept {
+  std::size_t wanted = 0;
+  for (const Item& item : items_) wanted += item.is_new ? item.extent.size : 0;
+  if (wanted == 0) return true;
+
+  const std::unique_lock turn = memory_.quota.turn_at_headroom();
+  std::size_t room = 0;
+  if (!attempt(memory_.quota.room_beside_headroom(own_, room), "tell how much memory is free")) return false;
+  if (wanted > room && host_room_ == 0) refusal_ = Shortage::headroom;
+  room = std::min(room, device_room_);
+
+  for (Item& item : items_) {
+    if (refusal_) break;
+    if (!item.is_new) continue;
+    DeviceStatus status{Code::out_of_memory};
+    if (item.extent.size <= room) status = memory_.driver.create(item.extent);
+    room = status.ok() ? room - item.extent.size : 0;
+    if (status.code == Code::out_of_memory && host_room_ > 0) {
+      item.extent.kind = Kind::host;
+      status = memory_.driver.create(item.extent);
+    }
+    if (status.code == Code::out_of_memory) {
+      refusal_ = Shortage::device;
+    } else if (attempt(status, item.extent.kind == Kind::chunk ? "allocate a chunk" : "create an extent")) {
+      item.extent.apply(ExtentEvent::created);
+    } else {
+      return false;
+    }
+  }
+  return !refusal_;
+}
+
+// Each run of adjacent extents is opened by one call.
+bool Transaction::map() noexcept {
+  auto first = to_map_.begin();
+  for (auto next = first; next != to_map_.end();) {
+    Item& item = **next;
+    if (!attempt(memory_.driver.map(item.to, item.extent), "map memory")) {
+      roll_back({first, next});
+      return false;
+    }
+    item.extent.apply(ExtentEvent::mapped);
+    if (++next != to_map_.end() && (*next)->to == item.to + item.extent.size) continue;
+    if (!open({first, next})) {
+      roll_back({first, next});
+      return false;
+    }
+    first = next;
+  }
+  return true;
+}
+
+bool Transaction::open(std::span<Item*> run) noexcept {
+  const Range range{run.front()->to, run.back()->to + run.back()->extent.size};
+  if (!attempt(memory_.driver.grant_access(range, run.size()), "map memory")) return false;
+  for (Item* item : run) item->extent.apply(ExtentEvent::opened);
+  return true;
+}
+
+// What cannot be unmapped, as during a capture, is kept as idle memory if it can be opened after all.
+void Transaction::roll_back(std::span<Item*> run) noexcept {
+  for (; !run.empty() && memory_.driver.unmap(run.back()->to, run.back()->extent).ok();
+       run = run.first(run.size() - 1)) {
+    run.back()->extent.apply(ExtentEvent::unmapped);
+  }
+  if (run.empty() || open(run)) return;
+  for (Item* item : run) item->extent.apply(ExtentEvent::doubted);
+}
+
+// Settling
+
+void Transaction::settle() noexcept {
+  Quota& quota = memory_.quota;
+  quota.unclaim(claimed_);
+  // Releases come first, as they did on the device, so that the peak is the true one.
+  for (Item& item : items_) {
+    if (!item.is_new) book(item);
+  }
+  for (Item& item : items_) {
+    if (item.is_new) book(item);
+  }
+  if (free_memory_) quota.note_free_memory(*free_memory_);
+  if (quota.on_host().current() > 0 && !std::exchange(memory_.warned_of_host, true)) {
+    memory_.log.write(LogLevel::warning,
+                      "device %d is full at %s, so further pages are in host memory, which is many times slower "
+                      "(FLAGS_warmalloc_memory_scaling)",
+                      memory_.driver.info().ordinal, format_bytes(quota.reserved().current()));
+  }
+}
+
+void Transaction::book(Item& item) noexcept {
+  const Extent& extent = item.extent;
+  const Range origin{item.from, item.from + extent.size};
+  if (extent.state == ExtentState::unmapping) return memory_.pages.at(origin).apply(ExtentEvent::restored);
+
+  const bool exists = extent.state != ExtentState::absent;
+  if (item.from != 0) memory_.pages.erase(origin);
+  if (item.from != 0 && !to_map_.empty()) memory_.bytes_moved += extent.size;
+  if (item.from != 0 || (item.is_callers && item.is_leaving && !exists)) memory_.bytes_given_up += extent.size;
+  if (item.is_new && exists) memory_.quota.meter_of(extent).add(extent.size);
+  if (!item.is_new && !exists) memory_.quota.meter_of(extent).subtract(extent.size);
+
+  if (extent.state == ExtentState::spare) {
+    if (!item.is_callers) memory_.reserve.put(extent);
+  } else if (exists) {
+    memory_.pages.insert(item.to, extent);
+  }
+}
+
+// After a capture's refusal, or the first answer that there are no extents, it is enough to ask again.
+Refusal Transaction::outcome() const {
+  const bool lacks_extents =
+      failure_.code == Code::unsupported && !memory_.driver.has_extents() &&
+      std::ranges::any_of(items_, [&](const Item& item) {
+        return item.is_new && item.extent.kind != Kind::chunk && item.extent.size != memory_.page_size();
+      });
+  if (failure_.code != Code::capturing && !lacks_extents) memory_.driver.require(failure_, failed_action_);
+  return refusal_;
+}
+
+}  // namespace warmalloc::internal

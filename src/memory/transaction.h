@@ -1,0 +1,86 @@
+// A batch of driver calls that is prepared under the allocator's lock, and made without it.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "memory/memory.h"
+
+namespace warmalloc::internal {
+
+// Preparing claims the extents and the room under the quota, so no other thread can meet them. `run` unmaps, releases,
+// creates and maps, in that order, and stops at the first failure. `settle` books how far it got, and must be called
+// even if `run` was not.
+class Transaction {
+ public:
+  explicit Transaction(Memory& memory) : memory_(memory) {}
+  Transaction(const Transaction&) = delete;
+  Transaction& operator=(const Transaction&) = delete;
+
+  // Unmaps the extent that is exactly at `place`. It becomes a spare, unless one of the next two says otherwise.
+  void vacate(Range place);
+  void release_vacated();
+  // Puts memory behind `holes`: the vacated extents where they fit, then spares, then new extents, which end at
+  // multiples of `extent_size`. Vacated extents that are left over are released.
+  void back(std::span<const Range> holes, std::size_t extent_size, bool may_use_host);
+
+  // These return the number by which to ask about the chunk afterwards.
+  std::size_t take_chunk(std::size_t size);
+  std::size_t free_chunk(Range chunk);
+  // Empty if the chunk was not taken, or has been freed.
+  std::optional<Address> chunk(std::size_t number) const;
+
+  // Releases spares, as far as there are any, until they come to `bytes`. Returns what they do come to.
+  std::size_t release_spares(std::size_t bytes);
+  // Creates `bytes` of spares, as extents to map or as plain chunks.
+  void add_spares(std::size_t bytes, Extent::Kind kind);
+
+  bool empty() const { return items_.empty(); }
+  // Whether preparing has shown that there is no room, so that running would do nothing.
+  bool is_refused() const { return refusal_.has_value(); }
+  // Whether every call has been made.
+  bool succeeded() const { return succeeded_; }
+
+  void run() noexcept;
+  void settle() noexcept;
+  // After `settle`. Throws Error if a call failed for another reason than a shortage or a capture.
+  Refusal outcome() const;
+
+ private:
+  struct Item {
+    Extent extent;
+    Address from = 0;  // Where it is to be unmapped.
+    Address to = 0;    // Where it is to be mapped.
+    bool is_new = false;
+    bool is_leaving = false;  // It is to be released.
+    bool is_callers = false;  // A chunk that belongs to the caller, not the reserve, whatever happens.
+  };
+
+  void add_new(std::size_t size, Extent::Kind kind);
+  void claim_room(bool may_use_host);
+  bool attempt(DeviceStatus status, const char* action) noexcept;
+  bool unmap_and_release() noexcept;
+  bool create() noexcept;
+  bool map() noexcept;
+  bool open(std::span<Item*> run) noexcept;
+  void roll_back(std::span<Item*> run) noexcept;
+  void book(Item& item) noexcept;
+
+  Memory& memory_;
+  std::vector<Item> items_;
+  std::vector<Item*> to_map_;  // In ascending order of address.
+  std::size_t claimed_ = 0;
+  std::size_t device_room_ = 0;  // What the quota lets it create on the device, and on the host.
+  std::size_t host_room_ = 0;
+  std::size_t own_ = 0;  // What it may create whatever the headroom says.
+  bool looks_at_device_ = false;
+  std::optional<std::size_t> free_memory_;
+  bool succeeded_ = false;
+  Refusal refusal_;
+  DeviceStatus failure_;
+  const char* failed_action_ = "";
+};
+
+}  // namespace warmalloc::internal

@@ -1,0 +1,91 @@
+// Recent requests, in bounded memory.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdlib>
+#include <memory>
+#include <new>
+#include <vector>
+
+#include "support/counters.h"
+#include "support/units.h"
+
+namespace warmalloc::internal {
+
+// Time counts requests: a block's lifetime is the number made from its own to its free.
+struct Request {
+  std::size_t size = 0;
+  std::size_t live_before = 0;  // Bytes.
+  Address address = 0;
+  std::size_t lifetime = 0;  // 0 until it is freed.
+};
+
+class History {
+ public:
+  // Enough for two steps of 100,000 blocks, in 8 MiB.
+  static constexpr std::size_t kMaxCapacity = std::size_t{1} << 18U;
+
+  History() { resize(256); }
+
+  Serial note_request(std::size_t size, Address address) noexcept {
+    at(end_) = {size, live_, address, 0};
+    live_ += size;
+    const Serial serial = end_;
+    end_ = end_ + 1;
+    return serial;
+  }
+
+  void note_free(Serial serial, std::size_t size) noexcept {
+    live_ -= size;
+    if (serial >= origin_ && end_ - serial <= mask_ + 1) at(serial).lifetime = end_ - serial;
+  }
+
+  // For a block whose memory is not free yet, so that its lifetime stays unknown.
+  void note_late_free(std::size_t size) noexcept { live_ -= size; }
+
+  // Makes room to remember more, if the ring is about to wrap around. It is in order then, so no request moves.
+  void extend() {
+    if (end_ == origin_ || ((end_ - origin_) & mask_) != 0 || mask_ + 1 == kMaxCapacity) return;
+    const Serial oldest = begin();
+    resize(2 * (mask_ + 1));
+    origin_ = oldest;
+  }
+
+  // The serial numbers remembered are [begin, end).
+  Serial begin() const { return end_ - size(); }
+  Serial end() const { return end_; }
+  std::size_t size() const { return std::min(end_ - origin_, mask_ + 1); }
+  std::size_t total() const { return end_ - Serial{}; }
+  const Request& operator[](Serial serial) const { return at(serial); }
+  std::size_t live() const { return live_; }
+
+  // Appends `count` requests, beginning with `first`.
+  void copy(Serial first, std::size_t count, std::vector<Request>& snapshot) const {
+    for (std::size_t index = 0; index < count; ++index) snapshot.push_back(at(first + index));
+  }
+
+ private:
+  struct Free {
+    void operator()(Request* ring) const { std::free(ring); }  // NOLINT(*-no-malloc)
+  };
+
+  Request& at(Serial serial) const { return ring_.get()[(serial - origin_) & mask_]; }
+
+  // Unlike a vector, realloc neither touches the new half nor, as a rule, copies the old: this runs under the lock.
+  void resize(std::size_t capacity) {
+    void* ring = std::realloc(ring_.get(), capacity * sizeof(Request));  // NOLINT(*-no-malloc)
+    if (ring == nullptr) throw std::bad_alloc();
+    [[maybe_unused]] const Request* moved = ring_.release();
+    ring_.reset(static_cast<Request*>(ring));
+    mask_ = capacity - 1;
+  }
+
+  std::unique_ptr<Request, Free> ring_;
+  std::size_t mask_ = 0;
+  Serial origin_{};  // A request that is, or was, first in the ring.
+  Serial end_{};
+  std::size_t live_ = 0;
+};
+
+}  // namespace warmalloc::internal

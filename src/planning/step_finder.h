@@ -1,0 +1,36 @@
+// Finds the step that a job repeats, from its requests alone.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "planning/history.h"
+
+namespace warmalloc::internal {
+
+// A copy of a history, oldest first.
+using Snapshot = std::span<const Request>;
+
+// The history's last `period` requests, which have been made before in the same order.
+struct Step {
+  // No block that lives longer than this many periods is planned.
+  static constexpr std::size_t kMaxRounds = 2;
+
+  std::size_t period = 0;
+  std::size_t coverage = 0;   // How many of the last requests follow the pattern.
+  bool reaches_peak = false;  // An optimizer's loop repeats too, but far below the job's peak.
+  // For each of the step's requests, oldest first. 0 where it has not been seen to be short and regular.
+  std::vector<std::size_t> lifetimes;
+
+  std::size_t longest_lifetime() const { return *std::max_element(lifetimes.begin(), lifetimes.end()); }
+  std::size_t irregular() const { return std::count(lifetimes.begin(), lifetimes.end(), 0); }
+};
+
+// Takes the period that explains the longest stretch of the history, and not the shortest one, which would be a layer
+// or a micro-batch. That stretch must be at least `min_repeats` periods and `min_coverage` requests long.
+std::optional<Step> find_step(Snapshot history, double min_repeats, std::size_t min_coverage);
+
+}  // namespace warmalloc::internal

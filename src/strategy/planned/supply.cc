@@ -1,0 +1,274 @@
+#include "strategy/planned/supply.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "strategy/planned/planned_arena.h"
+#include "warmalloc/prices.h"
+
+namespace warmalloc::internal {
+namespace {
+
+using Family = Heap::Family;
+
+class Supply {
+ public:
+  Supply(Shared& shared, const Need& need) : shared_(shared), need_(need) {
+    for (PlannedArena* arena : shared.arenas) {
+      if (donors_.size() == kMostDonors && !need.leeway.is_short) break;
+      if (arena != &need.arena) donors_.push_back(arena);
+    }
+  }
+
+  std::optional<Answer> serve();
+
+ private:
+  // A heap that may give up its idle extents, but for those at the addresses `keep`.
+  struct Source {
+    Heap* heap = nullptr;
+    const RangeSet* keep = nullptr;
+  };
+
+  bool is_large() const { return need_.heap.family() == Family::large; }
+  Heap& home() const { return is_large() ? need_.arena.track().home() : need_.heap; }
+  std::size_t most_candidates() const { return need_.leeway.is_short ? SIZE_MAX : kMostCandidates; }
+  // What can be mapped without taking anything from a heap.
+  std::size_t room() const {
+    return excess(memory_.quota.capacity(), memory_.quota.reserved().current()) + memory_.reserve.mappable_bytes();
+  }
+
+  bool should_share() const;
+  std::optional<Window> find_window(Reach reach);
+  Block* find_in_slot() const;
+  Answer back(const Window& window, bool is_short);
+  void note_need();
+  void move_extents(Remap& remap, std::size_t missing, bool is_short);
+  std::vector<Source> surplus();
+  std::vector<Source> everything();
+  std::size_t evict(Remap& remap, const std::vector<Source>& sources, std::size_t bytes, bool waits_for_others);
+
+  Shared& shared_;
+  Context& context_ = shared_.context;
+  Memory& memory_ = context_.memory;
+  const Need& need_;
+  std::vector<PlannedArena*> donors_;
+  RangeSet avoid_ = need_.avoid;
+};
+
+// Finished memory belongs to anybody. While there is room a stream grows rather than wait, so that no overlap is lost.
+std::optional<Answer> Supply::serve() {
+  for (PlannedArena* donor : donors_) {
+    if (need_.leeway.is_short || donor->is_resting()) donor->expose_idle_memory();
+  }
+  if (is_large() && !need_.leeway.is_short && !need_.slot) avoid_.add(shared_.kept_addresses(need_.arena.track()));
+
+  std::optional<Window> window = find_window(Reach::finished);
+  const bool lacks = !window || window->missing > 0;
+  // A plan that overflows to the host has its slots there for good.
+  const bool overflows = need_.slot && memory_.quota.on_host().current() > 0;
+  const bool is_short = need_.leeway.is_short || (window && window->missing > room() && !overflows);
+  if (is_short && lacks && !shared_.is_sharing && should_share()) {
+    shared_.set_sharing(true);
+    return Answer{};
+  }
+  const bool always = context_.options.stream_waits == StreamWaits::always;
+  if (lacks && shared_.is_sharing && (is_short || need_.slot || (always && is_large()))) {
+    const std::optional<Window> other = find_window(Reach::waiting);
+    if (other && (!window || other->missing < window->missing)) window = other;
+  }
+  if (!window) {
+    if (need_.slot) return std::nullopt;
+    return Answer{.work = add_range_for(context_, home(), need_.size, !is_large())};
+  }
+
+  for (const Block* block = window->first; block != nullptr && block->address < window->range.end;
+       block = block->above) {
+    if (is_large() && is_free(block) && block->heap != &need_.heap)
+      PlannedArena::of(*block).track().planner().note_loss();
+  }
+  if (!take_over(context_, need_.heap, *window)) return Answer{};
+  if (window->missing > 0) return back(*window, is_short);
+  return Answer{.block = need_.deliver(need_.heap.carve(window->first, window->range))};
+}
+
+// Whether memory is short while another stream has some.
+bool Supply::should_share() const {
+  if (context_.options.stream_waits == StreamWaits::never || !memory_.driver.has_stream_waits()) return false;
+  const auto has_idle = [](PlannedArena* donor) {
+    return donor->large().held() > 0 && (!donor->is_resting() || donor->large().idle_until() > donor->timeline()->done);
+  };
+  return context_.pending.bytes() > 0 || std::ranges::any_of(donors_, has_idle);
+}
+
+std::optional<Window> Supply::find_window(Reach reach) {
+  WindowSearch search(context_, need_.heap, need_.size, reach, avoid_);
+  if (need_.slot) {
+    if (Block* block = find_in_slot()) search.try_at(block, need_.slot->begin);
+    return search.best();
+  }
+  search.try_holes(home(), most_candidates());
+  if (&home() != &need_.heap || !donors_.empty()) search.try_free_blocks(need_.heap, most_candidates() / 8);
+  for (PlannedArena* donor : donors_) {
+    // Streams that took each other's small blocks would keep emptying each other's lists.
+    if (!is_large() && !need_.leeway.is_short && !donor->is_resting()) continue;
+    search.try_free_blocks(donor->heap(need_.heap.family()), most_candidates() / 8);
+    if (search.best() && search.best()->missing == 0 && !search.best()->waits) break;
+  }
+  if (reach == Reach::waiting) {
+    context_.pending.for_each(most_candidates(), [&](Block* block) {
+      if (block->heap != nullptr) search.try_around(block);
+      return true;
+    });
+  }
+  return search.best();
+}
+
+// Some vacant block that overlaps the slot.
+Block* Supply::find_in_slot() const {
+  const Range slot = *need_.slot;
+  const AddressRange* range = context_.range_at(slot.begin);
+  if (range == nullptr) return nullptr;
+  Block* found = range->home->holes().lowest_in(slot);
+  std::size_t visits = 64 * kMostCandidates;
+  const auto visit = [&](Block* block) {
+    if (block->heap != nullptr && !intersection(block->range(), slot).empty()) found = block;
+    return found == nullptr && visits-- > 0;
+  };
+  if (found == nullptr) need_.heap.free_blocks().for_each_largest(visit);
+  for (PlannedArena* donor : donors_) {
+    if (found == nullptr && visits < SIZE_MAX) donor->large().free_blocks().for_each_largest(visit);
+  }
+  if (found == nullptr) context_.pending.for_each(8 * kMostCandidates, visit);
+  return found;
+}
+
+Answer Supply::back(const Window& window, bool is_short) {
+  note_need();
+  Track& track = need_.arena.track();
+  const auto use = !is_large() ? Budget::Use::small_blocks : need_.slot ? Budget::Use::plan : Budget::Use::large_blocks;
+  const std::size_t extent_size =
+      std::max(memory_.page_size(), shared_.budget.extent_size(use, need_.heap.held(), memory_.quota.capacity()));
+  Range bounds = kAllAddresses;
+  if (need_.slot) {
+    const std::vector<Range>& ranges = track.slots()->plan().addresses().ranges();
+    bounds = *std::ranges::upper_bound(ranges, need_.slot->begin, {}, &Range::end);
+  }
+
+  auto remap = std::make_unique<Remap>(context_);
+  const std::size_t missing =
+      remap->claim(need_.heap, window, need_.leeway.is_short ? memory_.page_size() : extent_size, bounds);
+  if (!context_.frozen() && context_.options.page_moves) move_extents(*remap, missing, is_short);
+  remap->back(extent_size, need_.leeway.is_short || memory_.quota.on_host().current() > 0, need_.deliver);
+
+  if (need_.slot && track.planner().state() == PlanState::backing) {
+    if (shared_.budget.has_flushed()) remap->reason = "empty_cache gives back memory that the next step needs again";
+  } else if (remap->extents_evicted() == 0) {
+    remap->reason = shared_.budget.is_refilling() ? "empty_cache gives back memory that the next step needs again"
+                                                  : "the job needs more memory than it has before";
+  } else {
+    remap->reason = is_short ? "the device is nearly full, so idle memory is moved to where it is needed"
+                             : "requests do not fit where memory is idle, so it is moved; shapes may be changing";
+  }
+  // Blocks that the plan leaves out say nothing about it.
+  if (is_large() && (need_.slot || need_.may_borrow)) track.note_growth();
+  return {.work = std::move(remap)};
+}
+
+// What waits for a stream, or lies idle on another that is at work, cannot be moved, and so counts as needed.
+void Supply::note_need() {
+  std::size_t bytes = context_.allocated.current() + need_.size;
+  if (!shared_.is_sharing) {
+    bytes += context_.pending.bytes();
+    for (const PlannedArena* donor : donors_) {
+      if (!donor->is_resting() || donor->has_unfinished_memory()) bytes += donor->idle_bytes();
+    }
+  }
+  shared_.budget.note_need(std::max(bytes, context_.allocated.high_water()));
+}
+
+// Beyond the budget, extents that nobody expects to need are moved. Beyond the device, any are.
+void Supply::move_extents(Remap& remap, std::size_t missing, bool is_short) {
+  const Quota& quota = memory_.quota;
+  const std::size_t lacking = excess(missing, memory_.reserve.mappable_bytes());
+  const std::size_t must = need_.leeway.is_short ? lacking : is_short ? excess(missing, room()) : 0;
+  const std::size_t should = std::min(lacking, std::max(must, excess(quota.held() + lacking, shared_.budget.bytes())));
+  if (should == 0) return;
+
+  std::size_t moved = evict(remap, surplus(), should, false);
+  Track& track = need_.arena.track();
+  if (moved < should && need_.may_borrow && track.kept_addresses() != nullptr) {
+    track.disengage();
+    moved += evict(remap, {{&need_.heap}}, should - moved, false);
+  }
+  if (moved < must) moved += evict(remap, everything(), must - moved, true);
+
+  if (moved == 0 || is_short || track.planner().state() == PlanState::backing) return;
+  double price = remap.tickets.empty() ? 0 : 1000 * context_.tuning.host_wait_ms;
+  for (const Price& call : {kPrices.unmap, kPrices.map, kPrices.grant_access}) {
+    price += call.microseconds(moved, remap.extents_evicted());
+  }
+  shared_.budget.charge(price, context_.allocations);
+}
+
+std::vector<Supply::Source> Supply::surplus() {
+  PlannedArena& own = need_.arena;
+  std::vector<Source> sources;
+  const auto add_small = [&](PlannedArena& arena) {
+    arena.merge_lists();
+    for (const Family family : {Family::small, Family::tiny}) sources.push_back({&arena.heap(family)});
+  };
+  for (PlannedArena* donor : donors_) {
+    if (donor->is_resting()) {
+      sources.push_back({&donor->large(), shared_.is_sharing ? shared_.joint->kept_addresses() : nullptr});
+      add_small(*donor);
+    } else if (shared_.is_sharing) {
+      sources.push_back({&donor->large(), shared_.joint->kept_addresses()});
+    }
+  }
+  sources.push_back({&own.large(), own.track().kept_addresses()});
+  if (own.has_surplus_of_small()) add_small(own);
+  return sources;
+}
+
+std::vector<Supply::Source> Supply::everything() {
+  std::vector<Source> sources;
+  std::vector<PlannedArena*> arenas = donors_;
+  arenas.insert(arenas.begin(), &need_.arena);
+  for (PlannedArena* arena : arenas) arena->expose_idle_memory();
+  // Small heaps come first: a plan would only fetch its extents back.
+  for (const Family family : {Family::small, Family::tiny, Family::large}) {
+    for (PlannedArena* arena : arenas) sources.push_back({&arena->heap(family)});
+  }
+  return sources;
+}
+
+// The host waits for another stream only if it must: that one may be stuck, and is not what this thread feeds.
+std::size_t Supply::evict(Remap& remap, const std::vector<Source>& sources, std::size_t bytes, bool waits_for_others) {
+  const bool has_host_pages = memory_.quota.on_host().current() > 0;
+  const bool may_wait = need_.leeway.may_wait && (context_.options.move_wait_ms > 0 || need_.leeway.is_short);
+  std::size_t moved = 0;
+  for (const bool on_host_too : {false, true}) {
+    if (!on_host_too && !has_host_pages) continue;
+    for (const bool unfinished_too : {false, true}) {
+      for (const Source& source : sources) {
+        Timeline& timeline = source.heap->timeline();
+        if (moved >= bytes || source.heap->free_blocks().largest() == nullptr) continue;
+        context_.streams.poll_once(timeline, context_.allocations);
+        const bool is_own = &timeline == &need_.heap.timeline();
+        const bool can_wait = may_wait && !timeline.is_stalled() && (is_own || waits_for_others);
+        if (unfinished_too && !can_wait) continue;
+        moved += remap.evict(
+            *source.heap, bytes - moved,
+            {source.keep, unfinished_too, on_host_too, need_.leeway.is_short ? SIZE_MAX : 4 * kMostCandidates});
+      }
+    }
+  }
+  return moved;
+}
+
+}  // namespace
+
+std::optional<Answer> supply(Shared& shared, const Need& need) { return Supply(shared, need).serve(); }
+
+}  // namespace warmalloc::internal

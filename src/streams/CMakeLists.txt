@@ -1,0 +1,1 @@
+target_sources(warmalloc_objects PRIVATE pending_blocks.cc streams.cc)

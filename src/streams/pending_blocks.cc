@@ -1,0 +1,100 @@
+#include "streams/pending_blocks.h"
+
+#include <algorithm>
+
+#include "support/invariant.h"
+
+namespace warmalloc::internal {
+
+void PendingBlocks::add_use(Block* block, const std::shared_ptr<Timeline>& timeline) {
+  auto& uses = uses_[block];
+  if (std::ranges::find(uses, timeline, &Ticket::timeline) == uses.end()) uses.push_back({timeline});
+  block->plain = false;
+}
+
+std::span<const Ticket> PendingBlocks::uses_of(const Block* block) const {
+  const auto entry = uses_.find(block);
+  return entry != uses_.end() ? std::span<const Ticket>(entry->second) : std::span<const Ticket>();
+}
+
+std::vector<PendingBlocks::Queue>::iterator PendingBlocks::queue_of(const std::shared_ptr<Timeline>& timeline) {
+  return std::ranges::find(queues_, timeline, &Queue::timeline);
+}
+
+void PendingBlocks::hold(Block* block) {
+  block->state = Block::State::pending;
+  bytes_ += block->size;
+  for (Ticket& use : uses_[block]) {
+    auto queue = queue_of(use.timeline);
+    if (queue == queues_.end()) queue = queues_.insert(queue, Queue{use.timeline, {}});
+    use.tick = Streams::begin_free(*use.timeline);
+    queue->waits.push_back({use.tick, block});
+    streams_.end_free(*use.timeline);
+  }
+}
+
+void PendingBlocks::reclaim_slow(absl::FunctionRef<void(Block*)> give_back) noexcept {
+  for (Queue& queue : queues_) {
+    for (; !queue.waits.empty() && streams_.reached(*queue.timeline, queue.waits.front().tick);
+         queue.waits.pop_front()) {
+      Block* block = queue.waits.front().block;
+      const auto entry = uses_.find(block);
+      auto& awaited = entry->second;
+      awaited.erase(std::ranges::find(awaited, queue.timeline, &Ticket::timeline));
+      if (!awaited.empty()) continue;
+      uses_.erase(entry);
+      bytes_ -= block->size;
+      give_back(block);
+    }
+  }
+  std::erase_if(queues_, [](const Queue& queue) { return queue.waits.empty(); });
+}
+
+void PendingBlocks::forget(Block* block) {
+  const auto entry = uses_.find(block);
+  for (const Ticket& use : entry->second) {
+    const auto queue = queue_of(use.timeline);
+    const auto first = std::ranges::lower_bound(queue->waits, use.tick, {}, &Wait::tick);
+    queue->waits.erase(std::ranges::find(first, queue->waits.end(), block, &Wait::block));
+    if (queue->waits.empty()) queues_.erase(queue);
+  }
+  uses_.erase(entry);
+  bytes_ -= block->size;
+}
+
+void PendingBlocks::for_each(std::size_t most, absl::FunctionRef<bool(Block*)> visit) const {
+  for (const Queue& queue : queues_) {
+    for (std::size_t index = 0; index < std::min(most, queue.waits.size()); ++index) {
+      if (!visit(queue.waits[index].block)) return;
+    }
+  }
+}
+
+std::vector<Ticket> PendingBlocks::oldest_tickets() const {
+  std::vector<Ticket> tickets;
+  for (const Queue& queue : queues_) tickets.push_back({queue.timeline, queue.waits.front().tick});
+  return tickets;
+}
+
+std::vector<Ticket> PendingBlocks::newest_tickets() const {
+  std::vector<Ticket> tickets;
+  for (const Queue& queue : queues_) tickets.push_back({queue.timeline, queue.waits.back().tick});
+  return tickets;
+}
+
+void PendingBlocks::check() const {
+  std::size_t bytes = 0;
+  std::size_t awaited = 0;
+  for (const auto& [block, uses] : uses_) {
+    if (block->state != Block::State::pending) continue;
+    bytes += block->size;
+    awaited += uses.size();
+  }
+  for (const Queue& queue : queues_) {
+    expect(!queue.waits.empty() && std::ranges::is_sorted(queue.waits, {}, &Wait::tick), "a queue is in order");
+    awaited -= queue.waits.size();
+  }
+  expect(bytes == bytes_ && awaited == 0, "each use of a pending block is queued once");
+}
+
+}  // namespace warmalloc::internal

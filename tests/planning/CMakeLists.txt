@@ -1,0 +1,1 @@
+warmalloc_add_test(planning_test planning_test.cc)
