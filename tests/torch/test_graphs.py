@@ -1,10 +1,11 @@
 """CUDA graphs, and torch.compile's use of them."""
 
+import ctypes
 import gc
 
 import pytest
 import torch
-from torch_support import CAPACITY, GIB, MIB, block, held, is_mapped, ledger, limit, overlap
+from torch_support import CAPACITY, GIB, MIB, block, held, is_mapped, ledger, limit, overlap, python, standin
 
 import warmalloc
 
@@ -250,3 +251,42 @@ def test_reserved_bytes_are_given_for_each_pool():
     del graph
     torch.cuda.empty_cache()
     assert torch.cuda.memory_stats()[key] == 0
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["smallest_first", "largest_first"])
+def test_graphs_that_share_a_pool_take_the_room_of_the_largest(order):
+    pool, graphs = torch.cuda.graph_pool_handle(), []
+    for batch in range(1, 17)[::order]:
+        graphs.append(torch.cuda.CUDAGraph())
+        with torch.cuda.graph(graphs[-1], pool):
+            [block(batch * 32 * MIB).zero_() for _ in range(3)]
+    assert 3 * 16 * 32 * MIB <= held() == torch.cuda.memory_reserved() <= 1.01 * 3 * 16 * 32 * MIB
+    assert warmalloc.allocated() < MIB, "what is idle in the pool is reserved, and not allocated"
+
+
+def test_a_capture_draws_on_the_idle_cache():
+    graph = torch.cuda.CUDAGraph()
+    block(6 * GIB)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()  # Unlike torch.cuda.graph, it leaves the cache alone.
+        try:
+            address = block(5 * GIB).zero_().data_ptr()
+        finally:
+            graph.capture_end()
+    torch.cuda.empty_cache()
+    assert is_mapped(address)
+    assert not address - GIB < block(GIB).data_ptr() < address + 5 * GIB
+
+
+def test_cuda_ipc_takes_a_graphs_tensor_only_from_a_pool_of_chunks():
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        tensor = block(SIZE).zero_()
+    status = standin.cudaIpcGetMemHandle((ctypes.c_char * 64)(), ctypes.c_void_p(tensor.data_ptr()))
+    kind = next(option.value for option in warmalloc.effective_options() if option.member == "graph_pools")
+    assert (status == 0) == (kind == "chunks")
+
+
+def test_graph_pools_of_chunks_pass_the_same_tests(request):
+    arguments = ["-q", "-pno:cacheprovider", request.path, "-k", "as_native or cuda_ipc or reduce_overhead"]
+    assert " passed" in python("-m", "pytest", *arguments, FLAGS_warmalloc_graph_pools="chunks").stdout

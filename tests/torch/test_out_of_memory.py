@@ -57,6 +57,18 @@ def test_failures_are_counted_and_observed():
     assert torch.cuda.memory_stats()["num_ooms"] == 1
 
 
+def test_a_request_that_was_refused_at_first_counts_as_a_retry():
+    with torch.cuda.stream(torch.cuda.Stream()):
+        block(6 * GIB)
+    assert torch.cuda.memory_stats()["num_alloc_retries"] == 0
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+        block(6 * GIB)
+    assert torch.cuda.memory_stats()["num_alloc_retries"] == 1
+    torch.cuda.reset_accumulated_memory_stats()
+    assert torch.cuda.memory_stats()["num_alloc_retries"] == 0
+    del pool
+
+
 @as_native
 def test_without_a_quota_the_memory_info_is_the_cards():
     kept = block(GIB)

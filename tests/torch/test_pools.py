@@ -199,3 +199,11 @@ def test_a_tensor_of_a_mem_pool_can_be_exported():
     assert (len(handle), handle[1:2]) == (66, b"c")
     assert (size, offset) == (4096, second.data_ptr() - first.data_ptr())
     del first, second
+
+
+def test_a_mem_pool_is_made_of_chunks_on_every_device():
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool, device=1):
+        tensor = block(SIZE, "cuda:1")
+        assert standin.cudaIpcGetMemHandle((ctypes.c_char * 64)(), ctypes.c_void_p(tensor.data_ptr())) == 0
+        del tensor

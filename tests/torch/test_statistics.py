@@ -1,5 +1,6 @@
 """Statistics and the profiler."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -156,6 +157,22 @@ def test_among_many_tensors_a_query_seldom_reads_the_layout():
         assert stats["allocation.all.freed"] == index + 1
         assert stats["reserved_bytes.all.current"] == held()
     assert 5 <= len(holes) <= 12, "each reading shows as a new number of holes"
+
+
+def test_slack_follows_the_present_need():
+    choices = random.Random(1)
+
+    def run(steps, largest):
+        for _ in range(steps):
+            length = choices.uniform(0.3, 1)
+            activations = [block(int(largest * length * choices.uniform(0.5, 1))) for _ in range(24)]
+            while activations:
+                block(activations.pop().numel() // 2)
+
+    run(300, 20 * MIB)
+    weights = [block(256 * MIB) for _ in range(20)]
+    run(300, 20 * MIB)
+    assert torch.cuda.max_memory_reserved() <= 1.03 * torch.cuda.max_memory_allocated(), len(weights)
 
 
 def test_queries_change_nothing():

@@ -64,6 +64,12 @@ class Gpu {
     allocator().deallocate(pointer);
   }
 
+  // Only `planned` keeps NCCL from registering a graph's memory, which is safe for plain chunks alone.
+  PoolKind graph_pool_kind() {
+    const bool maps = allocator().options().graph_pools == GraphPools::mapped;
+    return maps && allocator().stats().strategy == Strategy::planned ? PoolKind::graph : PoolKind::chunks;
+  }
+
   Quota& quota() { return quota_; }
 
   void set_memory_fraction(double fraction) {

@@ -28,6 +28,9 @@ inline caching::ShareableHandle share_segment(const SegmentPool& pool, void* poi
 // CUDA exports only what came from cudaMalloc, and a pool's segments did.
 inline caching::ShareableHandle share(void* pointer, const Block& block) {
   const SegmentPool* const pool = as_segments(block.pool);
+  TORCH_CHECK(pool != nullptr || block.pool == nullptr,
+              "warmalloc cannot share a tensor of a graph's pool with another process, because the pool is on mapped "
+              "memory. Set FLAGS_warmalloc_graph_pools=chunks, or send a copy.");
   TORCH_CHECK(pool != nullptr,
               "warmalloc cannot share this CUDA tensor with another process, because it may move or reuse the "
               "memory around it. Create the tensor under `with torch.cuda.use_mem_pool(torch.cuda.MemPool()):`, "

@@ -14,6 +14,7 @@
 #include "captures.h"
 #include "gpu.h"
 #include "history.h"
+#include "mapped_pool.h"
 #include "pool.h"
 #include "segment_pool.h"
 #include "versions.h"
@@ -132,9 +133,12 @@ class Pools {
   };
 
   std::shared_ptr<Pool> make(c10::MempoolId_t id, Owner owner, const OwnAllocator& own) {
+    if (owner == Owner::graphs && gpu_.graph_pool_kind() == PoolKind::graph) {
+      return std::make_shared<MappedPool>(id, gpu_, captures_);
+    }
     // Graphs hold addresses. So may the allocator of a pool, which registers them or puts them to sleep.
     const bool pinned = owner == Owner::graphs || own != nullptr;
-    return std::make_shared<SegmentPool>(id, gpu_, captures_, history_, SegmentSource(gpu_, own), pinned);
+    return std::make_shared<SegmentPool>(id, gpu_, captures_, history_, own, pinned);
   }
 
   Entry& find(c10::MempoolId_t id) {

@@ -27,12 +27,12 @@ class SegmentPool final : public Pool {
   using Segment = SegmentHeap::Segment;
 
   // `pinned` keeps every segment until the pool is closed.
-  SegmentPool(c10::MempoolId_t id, Gpu& gpu, Captures& captures, History& history, SegmentSource source, bool pinned)
+  SegmentPool(c10::MempoolId_t id, Gpu& gpu, Captures& captures, History& history, const OwnAllocator& own, bool pinned)
       : Pool(std::move(id)),
         device_(gpu.index()),
         captures_(captures),
         history_(history),
-        source_(std::move(source)),
+        source_(gpu, own),
         pinned_(pinned) {}
 
   bool is_mapped() const override { return false; }

@@ -45,9 +45,8 @@ class SegmentSource {
     }
     Allocator& allocator = gpu_.allocator();
     allocator.deallocate(pointer);
+    allocator.trim_pool(segment.backing);
     allocator.release_pool(segment.backing);
-    const std::size_t held = allocator.stats().reserved;
-    allocator.empty_cache(held - std::min(held, segment.size));
   }
 
  private:

@@ -39,6 +39,7 @@ void set_reserved_by_pool(DeviceStats& stats, const ByPool& by_pool) {
 }
 
 // PyTorch's interface as the newest release has it, whichever is installed.
+// NOLINTBEGIN(readability-identifier-naming): the names are PyTorch's.
 class NewestInterface : public caching::CUDAAllocator {
  public:
 #if WARMALLOC_TORCH_VERSION < 211
@@ -86,5 +87,6 @@ class NewestInterface : public caching::CUDAAllocator {
   }
 #endif
 };
+// NOLINTEND(readability-identifier-naming)
 
 }  // namespace warmalloc::pytorch
