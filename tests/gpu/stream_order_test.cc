@@ -60,6 +60,13 @@ class HastyDevice : public internal::cuda::CudaDevice {
   DeviceStatus wait_fence(Fence, std::chrono::milliseconds) noexcept override { return {}; }
 };
 
+// Lets a stream go on that should have waited.
+class ImpatientDevice : public internal::cuda::CudaDevice {
+ public:
+  ImpatientDevice() : CudaDevice(0) {}
+  DeviceStatus stream_wait_fence(Stream, Fence) noexcept override { return {}; }
+};
+
 // Takes every stream with a given handle for the same one.
 class ForgetfulDevice : public internal::cuda::CudaDevice {
  public:
@@ -116,6 +123,10 @@ TEST_F(BrokenFences, EarlyUnmappingIsCaught) {
   for (const char* name : {"reuse on another stream", "empty_cache under load", "page moves"}) {
     EXPECT_TRUE(is_caught_by<HastyDevice>(name, Strategy::planned)) << name;
   }
+}
+
+TEST_F(BrokenFences, AMissingWaitBetweenStreamsIsCaught) {
+  EXPECT_TRUE(is_caught_by<ImpatientDevice>("one stream waits for another", Strategy::planned));
 }
 
 TEST_F(BrokenFences, TrustInAHandleIsCaught) {

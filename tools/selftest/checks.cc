@@ -193,6 +193,43 @@ void graph_keeps_its_memory(Rig& rig) {
   rig.allocator().release_pool(pool);
 }
 
+// The larger graph's scratch block lies over the smaller one's, and the pool grows while it is being captured.
+void graphs_share_a_growing_pool(Rig& rig) {
+  constexpr std::array<std::size_t, 2> kGraphSizes = {2 * kBlock, 3 * kBlock};
+  Filled input = rig.filled(kGraphSizes.back(), rig.first());
+  const PoolId pool = rig.allocator().create_pool(PoolKind::graph);
+  std::vector<Filled> outputs;
+  for (const std::size_t bytes : kGraphSizes) outputs.push_back(rig.filled(bytes, rig.first()));
+  const std::size_t before = rig.allocator().stats().reserved;
+  std::vector<Owned<cudaGraphExec_t>> graphs;
+  for (const Filled& output : outputs) {
+    graphs.push_back(capture(rig, pool, [&] {
+      const Buffer scratch(rig.allocator(), output.block.size(), rig.first());
+      rig.workload().copy(scratch.data(), input.block.data(), scratch.size(), rig.first());
+      rig.workload().copy(output.block.data(), scratch.data(), scratch.size(), rig.first());
+    }));
+  }
+  const std::size_t grown = rig.allocator().stats().reserved - before;
+  for (std::size_t i = 0; i < graphs.size(); ++i) {
+    rig.allocator().empty_cache();
+    rig.refill(input, rig.first());
+    require(cudaGraphLaunch(graphs[i].get(), rig.first()), "launch a graph");
+    outputs[i].value = input.value;
+    rig.read(outputs[i], rig.first(), "a graph's output");
+    rig.verify();
+  }
+  rig.allocator().release_pool(pool);
+  require(grown < kGraphSizes.front() + kGraphSizes.back(), "the graphs did not share their memory");
+}
+
+void one_stream_waits_for_another(Rig& rig) {
+  free_under_stalled_read(rig, kSmallQuota, rig.first());
+  overwrite_new_block(rig, kSmallQuota, rig.second());
+  const Stats stats = rig.allocator().stats();
+  require(stats.max_reserved < 2 * kSmallQuota, "the second stream did not get the first one's memory");
+  require(stats.waits == 0, "the host waited, where only the stream should have");
+}
+
 // No hole fits the last request and the limit forbids growth, so the holes' pages have to move.
 void pages_move(Rig& rig) {
   constexpr std::size_t kPairs = 3;
@@ -225,6 +262,7 @@ void blocks_spill_to_the_host(Rig& rig) {
 Options options_for(const Check& check, Strategy strategy) {
   Options options;
   options.strategy = strategy;
+  if (check.needs == Check::Needs::stream_waits) options.stream_waits = StreamWaits::always;
   if (check.needs == Check::Needs::host_pages) {
     options.memory_limit = kSmallQuota;
     options.memory_scaling = 2;
@@ -246,6 +284,8 @@ std::span<const Check> all_checks() {
       Check{"empty_cache under load", empty_cache_under_load},
       Check{"a training loop", training_loop},
       Check{"a graph", graph_keeps_its_memory},
+      Check{"graphs in one pool", graphs_share_a_growing_pool, Check::Needs::pages},
+      Check{"one stream waits for another", one_stream_waits_for_another, Check::Needs::stream_waits},
       Check{"page moves", pages_move, Check::Needs::pages},
       Check{"host pages", blocks_spill_to_the_host, Check::Needs::host_pages},
   };

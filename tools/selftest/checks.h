@@ -18,7 +18,7 @@ inline constexpr std::array kStrategies = {Strategy::planned, Strategy::auto_gro
                                            Strategy::cuda_malloc_async};
 
 struct Check {
-  enum class Needs { nothing, pages, host_pages };
+  enum class Needs { nothing, pages, stream_waits, host_pages };
 
   const char* name;
   void (*body)(Rig&);
