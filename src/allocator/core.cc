@@ -85,6 +85,7 @@ void* Core::allocate_slow(Lock& lock, std::size_t bytes, Stream stream) {
 
 Block* Core::obtain(Lock& lock, std::size_t bytes, const std::shared_ptr<Timeline>& timeline, Stream stream) {
   const std::size_t size = rounded(bytes);
+  constexpr int kMostOptionalWaits = 4;
   const Quota& quota = context_.memory.quota;
   Attempt attempt = recovery_.begin(bytes);
   reclaimer_.collect_pending();
@@ -100,8 +101,11 @@ Block* Core::obtain(Lock& lock, std::size_t bytes, const std::shared_ptr<Timelin
     if (size <= quota.ceiling()) answer = arena.grow(size, attempt.leeway);
     if (answer.work != nullptr) {
       const std::chrono::milliseconds patience(attempt.leeway.is_short ? 100 : context_.options.move_wait_ms);
+      const bool waits = !answer.work->tickets.empty();
       Workbench::Result result = bench_.perform(lock, std::move(answer.work), patience);
-      if (result.timed_out) attempt.leeway.may_wait = false;
+      // Other threads can keep making more to wait for.
+      if (result.timed_out || (waits && ++attempt.waits >= kMostOptionalWaits)) attempt.leeway.may_wait = false;
+      if (waits) reclaimer_.collect_pending();
       answer = std::move(result.answer);
     }
     if (answer.block != nullptr) return answer.block;

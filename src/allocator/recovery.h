@@ -19,6 +19,7 @@ struct Attempt {
   std::size_t bytes = 0;
   Leeway leeway{};
   std::optional<std::chrono::steady_clock::time_point> waiting_since{};
+  int waits = 0;
   bool was_refused = false;
   bool callback_spent = false;
   // Other threads keep making new memory idle, so the rounds of recovery in their midst have to be counted to end.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -15,6 +16,7 @@ struct Tenancy {
   std::size_t size = 0;
   std::size_t birth = 0;
   std::size_t lifetime = 0;
+  std::optional<std::size_t> offset{};  // If it has to lie there.
 };
 
 struct Packing {

@@ -15,7 +15,7 @@ bool is_sound(std::span<const Tenancy> blocks, std::span<const std::size_t> offs
   enum class Kind { death, birth };
   std::vector<std::tuple<std::size_t, Kind, std::size_t>> events;
   for (std::size_t index = 0; index < blocks.size(); ++index) {
-    const auto [size, birth, lifetime] = blocks[index];
+    const auto [size, birth, lifetime, fixed] = blocks[index];
     if (size == 0 || birth >= circle || lifetime == 0 || lifetime > circle) return false;
     if (offsets[index] % alignment != 0 || offsets[index] + size < size) return false;
     events.emplace_back(birth, Kind::birth, index);

@@ -1,6 +1,7 @@
 #include "planning/budget.h"
 
 #include <bit>
+#include <cmath>
 #include <utility>
 
 namespace warmalloc::internal {
@@ -12,34 +13,33 @@ std::size_t part_of(std::size_t bytes, double share) {
 
 }  // namespace
 
-std::size_t Budget::slack() const {
-  const double share = std::max(tuning_.slack, shapes_change_ ? tuning_.slack_for_changing_shapes : 0);
+std::size_t Budget::slack(bool shapes_change) const {
+  const double share = std::max(tuning_.slack, shapes_change ? tuning_.slack_for_changing_shapes : 0);
   return std::max({tuning_.least_slack, part_of(need_, share), std::min(earned_, part_of(need_, kMostSlack))});
 }
 
-void Budget::charge(double microseconds, std::uint64_t requests) {
-  const auto since = static_cast<double>(requests - std::exchange(charged_at_, requests));
-  rent_ = std::max(0.0, rent_ - since * kFreeMicrosecondsPerRequest) + microseconds;
-  const double gibibytes = static_cast<double>(need_) / kGiB + 10;
-  if (rent_ < gibibytes * tuning_.rent_ms_per_gib * 1000) return;
-  rent_ = 0;
-  earned_ = 2 * slack();
+// A job that is still growing has to move, which says nothing of how it will go on.
+void Budget::note_need(std::size_t bytes) {
+  need_ = std::max(need_, bytes);
+  if (need_ <= need_when_earned_ + need_when_earned_ / 8) return;
+  need_when_earned_ = need_;
+  earned_ = 0;
 }
 
-void Budget::note_plan() {
-  rent_ = 0;
-  earned_ = 0;
-  shapes_change_ = false;
+void Budget::charge(double microseconds, std::size_t budget) {
+  const double gibibytes = static_cast<double>(need_) / kGiB + 10;
+  earned_ =
+      part_of(budget - need_, std::exp2(std::min(1.0, microseconds / (gibibytes * tuning_.rent_ms_per_gib * 1000))));
 }
 
 void Budget::note_flush() { need_before_flush_ = std::max(need_before_flush_, std::exchange(need_, 0)); }
 
-std::size_t Budget::extent_size(Use use, std::size_t held, std::size_t capacity) const {
-  const std::size_t need = std::max(need_, need_before_flush_);
+std::size_t Budget::extent_size(Use use, std::size_t held, std::size_t capacity, bool is_steady) const {
+  const std::size_t need = greatest_need();
   const std::size_t usual = std::clamp(need / tuning_.extents_in_job, tuning_.extent / 2, tuning_.extent);
   std::size_t size = usual;
   if (use == Use::small_blocks) {
-    size = std::min(usual, held / 16);
+    size = std::min(usual, tuning_.small_bites ? std::max({held / 32, need / 4096, is_steady ? usual / 2 : 0}) : 0);
   } else if (use == Use::plan || is_refilling()) {
     size = std::max(usual, std::min(tuning_.known_extent, need / 256));
   }

@@ -10,22 +10,22 @@
 namespace warmalloc::internal {
 
 // The budget is what the job has needed at once, plus slack. Moving is renting and slack is buying: each move is
-// charged its price, and once enough has been paid the slack doubles. So a job that keeps moving soon stops, and one
+// charged its price, and the slack doubles with each fixed sum paid. So a job that keeps moving soon stops, and one
 // that hardly moves stays tight.
 class Budget {
  public:
   explicit Budget(const Tuning& tuning) : tuning_(tuning) {}
 
-  void note_need(std::size_t bytes) { need_ = std::max(need_, bytes); }
-  std::size_t need() const { return need_; }
-  std::size_t slack() const;
-  std::size_t bytes() const { return need_ + slack(); }
+  void note_need(std::size_t bytes);
+  // Before the cache was emptied, or since.
+  std::size_t greatest_need() const { return std::max(need_, need_before_flush_); }
+  std::size_t slack(bool shapes_change) const;
+  std::size_t bytes(bool shapes_change) const { return need_ + slack(shapes_change); }
 
-  // `requests` is how many the job has made so far.
-  void charge(double microseconds, std::uint64_t requests);
-  void expect_changing_shapes() { shapes_change_ = true; }
+  // For a move that was made to keep within `budget`.
+  void charge(double microseconds, std::size_t budget);
   // A new plan should end the moves, so those before it say nothing.
-  void note_plan();
+  void note_plan() { earned_ = 0; }
   // The cache has been emptied, and the job will probably need as much again.
   void note_flush();
   bool has_flushed() const { return need_before_flush_ != 0; }
@@ -35,16 +35,14 @@ class Budget {
 
   enum class Use { small_blocks, large_blocks, plan };
   // For a heap that has `held` bytes, on a device that can give `capacity` in all. A power of two.
-  std::size_t extent_size(Use use, std::size_t held, std::size_t capacity) const;
+  std::size_t extent_size(Use use, std::size_t held, std::size_t capacity, bool is_steady) const;
 
  private:
   const Tuning& tuning_;
   std::size_t need_ = 0;
   std::size_t need_before_flush_ = 0;
   std::size_t earned_ = 0;  // In bytes, so that slack earned by a small job does not grow with the job.
-  double rent_ = 0;
-  std::uint64_t charged_at_ = 0;
-  bool shapes_change_ = false;
+  std::size_t need_when_earned_ = 0;
 };
 
 }  // namespace warmalloc::internal

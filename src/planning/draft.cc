@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_map.h"
 #include "placement/packer.h"
 #include "placement/plan_checker.h"
 
@@ -66,6 +67,7 @@ class Layout {
       paid_.for_each_gap(gap, [&](Range part) { middle.append(part); });
       middle.for_each_gap(gap, [&](Range part) { pieces.push_back(part); });
     }
+    for (const Site::Straggler& straggler : site.stragglers) pieces.push_back(straggler.range);
     // The lowest fit is then the best fit, and the gaps that cost most are filled last.
     std::ranges::stable_sort(pieces, {}, &Range::size);
     std::erase_if(pieces, [](Range piece) { return piece.size() < kSmallestLarge; });
@@ -82,6 +84,19 @@ class Layout {
   // How much of it lies in extents that are paid for.
   std::size_t paid_room() const { return paid_room_; }
   bool holds(const Packing& packing) const { return packing.height < end_; }
+
+  // The draft's blocks, with the stragglers held in place.
+  std::vector<Tenancy> blocks(const Draft& draft, const Site& site) const {
+    absl::flat_hash_map<Address, std::size_t> offsets;
+    for (const Piece& piece : pieces_) offsets[piece.range.begin] = piece.offset;
+    std::vector<Tenancy> blocks = tenancies(draft);
+    const std::size_t length = draft.entries.size();
+    for (const auto& [range, age] : site.stragglers) {
+      const auto block = std::ranges::lower_bound(blocks, (draft.next + length - age) % length, {}, &Tenancy::birth);
+      if (block != blocks.end() && block->size == range.size()) block->offset = offsets.at(range.begin);
+    }
+    return blocks;
+  }
 
   Address address_of(std::size_t offset) const {
     const Piece& piece = *std::prev(std::ranges::upper_bound(pieces_, offset, {}, &Piece::offset));
@@ -159,7 +174,7 @@ std::optional<Draft> draft_as_seen(Snapshot history, const Step& step, std::size
 // A narrow gap is mostly paid for, and a wide one saves moving its extents, but each leaves a remainder that no block
 // fits. Which are worth filling depends on the job, so a few choices get a quick try, and the best a thorough one.
 std::optional<Draft> draft_packed(Snapshot history, const Step& step, const Site& site, std::size_t alignment,
-                                  const Tuning& tuning) {
+                                  std::size_t most_bytes, const Tuning& tuning) {
   if (site.gaps.empty()) return std::nullopt;
   Draft draft = recent_rounds(history, step, rounds_needed(step));
   const std::vector<Tenancy> blocks = tenancies(draft);
@@ -177,7 +192,7 @@ std::optional<Draft> draft_packed(Snapshot history, const Step& step, const Site
   std::optional<Choice> best;
   for (const auto most_unpaid : choices) {
     Layout layout(site, most_unpaid);
-    Packing packing = pack_once(blocks, circle, layout.walls());
+    Packing packing = pack_once(layout.blocks(draft, site), circle, layout.walls());
     if (!layout.holds(packing)) continue;
     const std::size_t cost = layout.cost(site, blocks, packing);
     if (!best || cost + negligible < best->cost) best = {std::move(layout), std::move(packing), cost};
@@ -186,9 +201,14 @@ std::optional<Draft> draft_packed(Snapshot history, const Step& step, const Site
 
   const std::size_t waste = excess(best->cost + best->layout.paid_room(), floor + negligible);
   if (waste > 0) {
-    Packing packing = pack(blocks, circle, best->layout.walls(), excess(best->packing.height, waste));
-    if (best->layout.cost(site, blocks, packing) < best->cost) best->packing = std::move(packing);
+    const Layout& layout = best->layout;
+    Packing packing = pack(layout.blocks(draft, site), circle, layout.walls(), excess(best->packing.height, waste));
+    if (const std::size_t cost = layout.cost(site, blocks, packing); cost < best->cost) {
+      best->packing = std::move(packing);
+      best->cost = cost;
+    }
   }
+  if (best->cost > most_bytes) return std::nullopt;
   for (std::size_t index = 0; index < blocks.size(); ++index) {
     draft.entries[blocks[index].birth].address = best->layout.address_of(best->packing.offsets[index]);
   }

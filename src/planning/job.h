@@ -1,6 +1,7 @@
 // Whether a job's warmup is over.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -29,20 +30,24 @@ constexpr JobState transition(JobState state, JobEvent event) {
 
 constexpr bool is_warmup(JobState state) { return state == JobState::learning || state == JobState::held; }
 
-// Tells when live memory has stopped rising: its peak has held for several times as long as it took to get there.
+// Tells when live memory has stopped rising: its peak has hardly moved for a few times as long as it took to get there,
+// or, as shapes that change keep setting records, has not doubled for many times as long.
 class PeakWatch {
  public:
   bool has_held(std::size_t peak, std::uint64_t requests) {
-    if (peak > peak_ + peak_ / 32) {
-      peak_ = peak;
-      rose_at_ = requests;
-    }
-    return requests >= kManyRepeats * rose_at_ + kAmpleCoverage / 4;
+    if (peak > level_.peak + level_.peak / 32) level_ = {peak, requests};
+    if (peak > 2 * order_.peak) order_ = {peak, requests};
+    return requests >= kAmpleCoverage / 4 + kManyRepeats * std::min(level_.requests, 3 * order_.requests);
   }
 
  private:
-  std::size_t peak_ = 0;
-  std::uint64_t rose_at_ = 0;
+  struct Rise {
+    std::size_t peak = 0;
+    std::uint64_t requests = 0;
+  };
+
+  Rise level_;
+  Rise order_;
 };
 
 }  // namespace warmalloc::internal

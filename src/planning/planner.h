@@ -1,6 +1,7 @@
 // Decides when a job gets a plan, a new one, or none.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -56,9 +57,15 @@ class Planner {
 
   PlanState state() const { return state_; }
   bool has_plan() const { return length_ != 0; }
+  bool is_failing() const { return trouble_ > tuning_.trouble_limit; }
   bool is_following() const { return has_plan() && state_ != PlanState::diverted && !is_useless(); }
   // Whether a request has missed its slot within the last round.
   bool is_in_doubt() const { return history_.end() < doubted_until_; }
+  // Whether so many have missed in this round, and at a cost, that the other slots would only be in their way.
+  bool is_overwhelmed() const {
+    return tuning_.give_way && misses_ > length_ / 4 + kStraysWhenLost &&
+           last_growth_ > std::max(last_review_, backed_at_);
+  }
   // Switching plans visits every slot, so it must not happen at every other request.
   bool may_switch() const { return state_ != PlanState::drafting && history_.end() - installed_at_ > length_ / 4; }
 
@@ -83,7 +90,6 @@ class Planner {
 
  private:
   void apply(PlanEvent event) { state_ = transition(state_, event); }
-  bool is_failing() const { return trouble_ > tuning_.trouble_limit; }
   bool is_useless() const { return is_failing() && mostly_missed_; }
   std::size_t search_interval() const;
   bool judge_round();

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "placement/range_set.h"
+#include "planning/tuning.h"
 
 namespace warmalloc::internal {
 namespace {
@@ -82,6 +83,13 @@ Step most_regular_multiple(Snapshot history, std::size_t period, std::size_t cov
 }
 
 }  // namespace
+
+bool step_is_emerging(Snapshot history) {
+  const std::vector<std::uint32_t> matches = matches_by_shift(history);
+  const auto longest = std::ranges::max_element(matches);
+  const auto period = static_cast<std::size_t>(longest - matches.begin());
+  return longest != matches.end() && *longest >= history.size() / 8 && *longest + period < kManyRepeats * period;
+}
 
 std::optional<Step> find_step(Snapshot history, double min_repeats, std::size_t min_coverage) {
   struct Candidate {

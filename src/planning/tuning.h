@@ -15,6 +15,8 @@
     "A job too small for this many extents gets ones of half the size, which pin less.")                               \
   X(std::size_t, known_extent, 64 * kMiB, 16 * kMiB,                                                                   \
     "Where the need is known, for a plan or after empty_cache, few extents are pinned, so they can be larger.")        \
+  X(bool, small_bites, true, false,                                                                                    \
+    "Small heaps grow by more than a page where the job can afford it, so that they seldom grow again.")               \
   X(std::size_t, extents_in_margin, 512, 1,                                                                            \
     "Extents shrink until the room above the job's peak holds this many, so that pinned ones cannot fill it.")         \
   /* What may be idle before extents are moved rather than created. */                                                 \
@@ -24,15 +26,21 @@
     "The edges of extents alone cost a small job this much.")                                                          \
   X(double, slack_for_changing_shapes, 0.011, 0,                                                                       \
     "With this much, best fit finds room for most shapes that it has not seen.")                                       \
+  X(bool, await_emerging_step, true, false,                                                                            \
+    "A job that has begun to repeat does not get that slack, since a plan will soon end its moves.")                   \
+  X(double, slack_for_pending, 0.03, 0,                                                                                \
+    "How much is pending depends on how far the GPU lags, and a wait for a move only hides that for a while.")         \
   X(double, rent_ms_per_gib, 5, 1e9,                                                                                   \
     "Slack doubles each time that moves have cost this much for each GiB of the peak, and of ten more.")               \
-  X(double, host_wait_ms, 2, 0,                                                                                        \
+  X(double, host_wait_ms, 12, 0,                                                                                       \
     "What a move is charged for draining its stream.")                                                                 \
   /* Where blocks go without a plan. */                                                                                \
   X(std::size_t, smallest_small, 64 * 1024, 0,                                                                         \
     "Smaller blocks have a heap of their own, so that kept scalars pin no pages of the others.")                       \
-  X(std::size_t, small_allowance, 8 * kMiB, 0,                                                                         \
+  X(std::size_t, small_allowance, 4 * kMiB, 0,                                                                         \
     "Small heaps may grow this far while the job is learnt, so that every size keeps its list.")                       \
+  X(bool, keep_refetched, true, false,                                                                                 \
+    "Small heaps that have had to fetch back what was moved out of them keep it from then on.")                        \
   X(bool, weights_to_top, true, false,                                                                                 \
     "Blocks the size of a weight go to the highest fit, or optimizer state would cut up the activations' room.")       \
   /* When there is a plan. */                                                                                          \
@@ -44,10 +52,16 @@
     "A step that has run without the driver keeps its addresses, so that nothing moves.")                              \
   X(bool, pack_at_trough, true, false,                                                                                 \
     "Blocks that are live when a plan is packed stay outside it, so packing waits until they are fewest.")             \
+  X(std::size_t, smallest_kept_straggler, 64 * kMiB, SIZE_MAX,                                                         \
+    "Those that are live even then keep their addresses, if their memory is worth a place of its own.")                \
   X(bool, pack_between_survivors, true, false,                                                                         \
     "A plan fills the gaps between lasting blocks where that saves memory.")                                           \
+  X(bool, weigh_plans, true, false,                                                                                    \
+    "Some steps pack badly, as a growing cache does, and are better off without a plan.")                              \
   X(double, trouble_limit, 2, 1e9,                                                                                     \
     "Three bad rounds in a row pass this and end a plan. An evaluation pass now and then does not.")                   \
+  X(bool, give_way, true, false,                                                                                       \
+    "A round that has gone wrong and has to grow leaves the plan, whose slots would cut its memory up.")               \
   X(bool, keep_standby, true, false,                                                                                   \
     "The plan before is kept: training's during a long evaluation, and the other way round.")
 // clang-format on
@@ -82,8 +96,6 @@ constexpr std::size_t kRequestsPerMiss = 32;
 constexpr std::size_t kStraysWhenLost = 16;
 // Slack is never more than this share of the need.
 constexpr double kMostSlack = 0.5;
-// Moves that cost less than this for each request, about a tenth of a kernel's launch, earn no slack.
-constexpr double kFreeMicrosecondsPerRequest = 0.2;
 // A search for room, or for idle extents, looks at no more streams and free blocks than this, unless memory is short.
 constexpr std::size_t kMostDonors = 64;
 constexpr std::size_t kMostCandidates = 128;

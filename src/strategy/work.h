@@ -41,6 +41,13 @@ class Work {
   const char* reason = nullptr;
 };
 
+// Nothing but its tickets.
+class Wait final : public Work {
+ public:
+  void run() noexcept override {}
+  Answer settle() override { return {}; }
+};
+
 // A transaction that concerns no block.
 class MemoryWork final : public Work {
  public:

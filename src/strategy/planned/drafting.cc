@@ -75,9 +75,13 @@ class Drafting final : public Work {
   std::optional<Step> step_;
   std::size_t until_trough_ = 0;
   std::size_t peak_ = 0;
+  const std::size_t slack_ = shared_.budget.slack(false);
+  const std::size_t flushed_ = excess(shared_.budget.greatest_need(), context_.memory.quota.held());
+  const std::size_t bytes_moved_ = context_.memory.bytes_moved;
   Site site_;
   std::unique_ptr<AddRange> more_addresses_;
   std::unique_ptr<Slots> slots_;
+  bool is_emerging_ = false;
   bool is_packed_ = false;
   const char* failure_ = "no sequence of requests has repeated for long enough; shapes may change from step to step";
 };
@@ -99,7 +103,10 @@ void Drafting::search() {
   stage_ = Stage::done;
   const Options& options = context_.options;
   step_ = choose_step(snapshot_, brief_, context_.tuning);
-  if (!step_) return;
+  if (!step_) {
+    is_emerging_ = context_.tuning.await_emerging_step && step_is_emerging(snapshot_);
+    return;
+  }
 
   const bool ran_quietly = brief_.quiet >= step_->period;
   if (ran_quietly && brief_.undisturbed < count_ && brief_.undisturbed < 2 * step_->period && !track_.is_joint()) {
@@ -142,7 +149,11 @@ void Drafting::survey() {
           track_.is_joint() ? is_freed && home.shares_with(*block->heap) : is_free(block) && block->heap == &home;
       if (is_ours || is_hole(block)) continue;
       taken.append(block->range());
-      if (block->state != Block::State::allocated || !will_have_slot(*block)) site_.lasting.append(block->range());
+      if (block->state != Block::State::allocated || !will_have_slot(*block)) {
+        site_.lasting.append(block->range());
+      } else if (block->size >= context_.tuning.smallest_kept_straggler) {
+        site_.stragglers.push_back({block->range(), first_ + count_ - block->serial});
+      }
     }
     taken.for_each_gap(range.range, [&](Range gap) {
       others.for_each_gap(gap, [&](Range part) { widest = std::max(widest, site_.gaps.emplace_back(part).size()); });
@@ -164,9 +175,13 @@ void Drafting::pack() {
     more_addresses_->run();
     if (!more_addresses_->range().empty()) site_.gaps.push_back(more_addresses_->range());
   }
-  failure_ = "there are no addresses left for a plan";
+  failure_ = "the step repeats, but a plan would take more memory than it is worth, or there are no addresses for one";
   is_packed_ = true;
-  finish(draft_packed(snapshot_, *step_, site_, context_.options.alignment, context_.tuning));
+  // A plan may take as much more memory than there is now as a step has been moving, which would end the moves too.
+  std::size_t worth = slack_ + flushed_ + bytes_moved_ / count_ * step_->period;
+  for (const Range extent : site_.extents) worth += site_.lasting.overlaps(extent) ? 0 : extent.size();
+  finish(draft_packed(snapshot_, *step_, site_, context_.options.alignment,
+                      context_.tuning.weigh_plans ? worth : SIZE_MAX, context_.tuning));
 }
 
 void Drafting::finish(std::optional<Draft> draft) {
@@ -182,12 +197,10 @@ Answer Drafting::settle() {
   Planner& planner = track_.planner();
   if (slots_ == nullptr) {
     planner.end_draft(until_trough_);
+    if (is_packed_) planner.note_step(*step_);
     if (!planner.has_plan()) track_.no_plan_reason = failure_;
-    if (step_ || planner.is_following()) return {};
-    if (shared_.peak.has_held(context_.allocated.high_water(), context_.allocations))
-      context_.apply(JobEvent::peak_held);
-    if (!context_.in_warmup() && 2 * track_.home().held() >= context_.memory.in_use())
-      shared_.budget.expect_changing_shapes();
+    track_.shapes_change = until_trough_ == 0 && !is_emerging_ && (!planner.has_plan() || planner.is_failing());
+    shared_.is_steady();
     return {};
   }
 
@@ -203,6 +216,7 @@ Answer Drafting::settle() {
   shared_.for_each_track([&](Track& track) {
     if (&track == &track_ || !track.planner().is_following()) track.counts_when_planned = track.counts();
   });
+  track_.shapes_change = false;
   ++shared_.plans_made;
   if (is_packed_) shared_.budget.note_plan();
   context_.apply(JobEvent::plan_made);

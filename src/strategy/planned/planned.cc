@@ -13,6 +13,12 @@ void Shared::set_sharing(bool on) {
   budget.forget_need();
 }
 
+bool Shared::is_steady() {
+  const bool has_held = peak.has_held(context.allocated.high_water(), context.allocations);
+  if (has_held) context.apply(JobEvent::peak_held);
+  return context.job == JobState::told || (has_held && context.job != JobState::held);
+}
+
 RangeSet Shared::kept_addresses(const Track& except) const {
   RangeSet kept;
   std::size_t visited = 0;

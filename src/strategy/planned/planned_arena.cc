@@ -29,7 +29,7 @@ PlannedArena::~PlannedArena() {
 // How much the lists of small blocks may leave idle.
 std::size_t PlannedArena::small_allowance() const {
   const std::size_t least = context().tuning.small_allowance;
-  return least == 0 ? 0 : least + context().allocated.high_water() / 1024;
+  return least == 0 ? 0 : least + context().allocated.high_water() / 2048;
 }
 
 Block* PlannedArena::take_small(std::size_t size) {
@@ -46,6 +46,7 @@ Block* PlannedArena::take_large(std::size_t size) {
   Track& track = this->track();
   if (track.planner().review_is_due() && context().job != JobState::held) return nullptr;
   const std::optional<std::uint32_t> index = track.locate(size);
+  if (track.planner().is_overwhelmed()) return book(take_unplanned(size, false));
   if (!index || track.slots()->plan()[*index].address == 0) return book(take_unplanned(size, index.has_value()));
   if (Block* block = track.slots()->take(*index, large_)) return book(block);
   return track.planner().is_following() ? nullptr : book(take_unplanned(size, false));
@@ -88,6 +89,7 @@ Block* PlannedArena::book(Block* block) {
 void PlannedArena::note_pending(Block* block) {
   if (block->size >= kSmallestLarge) block->track->note_pending(block);
   if (block->heap != &large_) small_.note_freed(block);
+  pending_ += block->size;
 }
 
 // Growing
@@ -111,6 +113,9 @@ Answer PlannedArena::grow_small(std::size_t size, Leeway leeway) {
   Heap& heap = small_.heap_for(size);
   if (leeway.is_short) small_.merge_lists();
   if (Block* block = heap.take(size)) return {.block = deliver(block)};
+  const std::size_t held = small_.small().held() + small_.tiny().held();
+  if (held + 2 * small_allowance() < most_small_ && shared_.is_steady()) keeps_small_ = context().tuning.keep_refetched;
+  most_small_ = std::max(most_small_, held);
   return *supply(shared_, {.arena = *this, .heap = heap, .size = size, .leeway = leeway, .deliver = deliver});
 }
 
@@ -121,7 +126,7 @@ Answer PlannedArena::grow_large(std::size_t size, Leeway leeway) {
             }};
   const std::optional<std::uint32_t> index = track.locate(size);
   const bool has_slot = index && track.slots()->plan()[*index].address != 0;
-  if (has_slot && track.planner().is_following() && !leeway.is_desperate) {
+  if (has_slot && track.planner().is_following() && !track.planner().is_overwhelmed() && !leeway.is_desperate) {
     // What the plan expects it will expect again, so taking its extents would only start a tug of war, unless blocks
     // that should have had slots hold extents elsewhere.
     need.slot = track.slots()->plan()[*index].slot();
@@ -163,6 +168,7 @@ void PlannedArena::return_borrowed() {
 std::unique_ptr<Work> PlannedArena::release_idle(Release release) {
   if (!may_release(release.occasion)) return nullptr;
   expose_idle_memory();
+  most_small_ = 0;
   auto remap = std::make_unique<Remap>(context());
   for (Heap* heap : {&large_, &small_.small(), &small_.tiny()}) {
     const std::size_t evicted = remap->evict(*heap, release.bytes, {.unfinished_too = release.unfinished_too});

@@ -41,7 +41,10 @@ class PlannedArena final : public Arena {
   Answer grow(std::size_t size, Leeway leeway) override;
   bool can_improvise() const override { return true; }
   void note_pending(Block* block) override;
-  void put_finished(Block* block) noexcept override { block->heap->put(block, block->freed_at); }
+  void put_finished(Block* block) noexcept override {
+    pending_ -= block->size;
+    block->heap->put(block, block->freed_at);
+  }
 
   Tick idle_until(Occasion occasion) override;
   void return_borrowed() override;
@@ -60,8 +63,11 @@ class PlannedArena final : public Arena {
   Heap& heap(Heap::Family family);
   std::size_t address_space() const;
   std::size_t idle_bytes() const { return excess(large_.held(), own_track_.history().live()) + small_.idle_bytes(); }
+  std::size_t pending_bytes() const { return std::min(pending_, context().pending.bytes()); }
   bool has_unfinished_memory() const;
-  bool has_surplus_of_small() const { return small_.idle_bytes() > 2 * small_allowance(); }
+  // The idle memory of its small heaps: what it keeps, and whether there is enough else to be worth moving.
+  std::size_t kept_small_bytes() const { return keeps_small_ ? small_.idle_bytes() : 0; }
+  bool has_surplus_of_small() const { return !keeps_small_ && small_.idle_bytes() > small_allowance(); }
   void merge_lists() { small_.merge_lists(); }
   // Brings the heaps' own records up to date, for whoever needs to see all idle memory.
   void expose_idle_memory();
@@ -84,6 +90,9 @@ class PlannedArena final : public Arena {
   Heap large_;
   WeightSizes weight_sizes_;
   std::size_t largest_request_ = 0;
+  std::size_t most_small_ = 0;  // The most that its small heaps have held since the cache was emptied.
+  std::size_t pending_ = 0;     // Too high once other streams have taken pending blocks over.
+  bool keeps_small_ = false;
   std::list<PlannedArena*>::iterator among_arenas_;
   std::list<Track*>::iterator among_tracks_;
 };

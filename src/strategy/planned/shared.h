@@ -17,6 +17,9 @@ struct Shared {
 
   // From now on streams may wait for each other, and have one plan. Or no longer.
   void set_sharing(bool on);
+  // Whether what the job does now is what it will go on doing. A plan alone does not show that: it may be for the
+  // micro-batches of the first step.
+  bool is_steady();
   // The addresses of the plans that are being followed, but for that of `except`.
   RangeSet kept_addresses(const Track& except) const;
 

@@ -38,7 +38,9 @@ class Supply {
     return excess(memory_.quota.capacity(), memory_.quota.reserved().current()) + memory_.reserve.mappable_bytes();
   }
 
+  bool always_shares() const { return shared_.is_sharing && context_.options.stream_waits == StreamWaits::always; }
   bool should_share() const;
+  std::unique_ptr<Work> wait_for_pending(std::size_t missing, bool is_short);
   std::optional<Window> find_window(Reach reach);
   Block* find_in_slot() const;
   Answer back(const Window& window, bool is_short);
@@ -72,8 +74,7 @@ std::optional<Answer> Supply::serve() {
     shared_.set_sharing(true);
     return Answer{};
   }
-  const bool always = context_.options.stream_waits == StreamWaits::always;
-  if (lacks && shared_.is_sharing && (is_short || need_.slot || (always && is_large()))) {
+  if (lacks && shared_.is_sharing && (is_short || need_.slot || (always_shares() && is_large()))) {
     const std::optional<Window> other = find_window(Reach::waiting);
     if (other && (!window || other->missing < window->missing)) window = other;
   }
@@ -81,6 +82,8 @@ std::optional<Answer> Supply::serve() {
     if (need_.slot) return std::nullopt;
     return Answer{.work = add_range_for(context_, home(), need_.size, !is_large())};
   }
+
+  if (auto wait = wait_for_pending(window->missing, is_short)) return Answer{.work = std::move(wait)};
 
   for (const Block* block = window->first; block != nullptr && block->address < window->range.end;
        block = block->above) {
@@ -90,6 +93,18 @@ std::optional<Answer> Supply::serve() {
   if (!take_over(context_, need_.heap, *window)) return Answer{};
   if (window->missing > 0) return back(*window, is_short);
   return Answer{.block = need_.deliver(need_.heap.carve(window->first, window->range))};
+}
+
+// The extents of pending blocks can only be moved once the host has seen their streams finish.
+std::unique_ptr<Work> Supply::wait_for_pending(std::size_t missing, bool is_short) {
+  if (missing == 0 || context_.pending.bytes() == 0 || !need_.leeway.may_wait || context_.frozen()) return nullptr;
+  note_need();
+  const bool is_over = memory_.quota.held() + missing > shared_.budget.bytes(false);
+  if (!context_.options.page_moves || !(is_short || (always_shares() && is_over))) return nullptr;
+  auto wait = std::make_unique<Wait>();
+  wait->tickets = context_.pending.newest_tickets();
+  std::erase_if(wait->tickets, [](const Ticket& ticket) { return ticket.timeline->is_stalled(); });
+  return wait->tickets.empty() ? nullptr : std::move(wait);
 }
 
 // Whether memory is short while another stream has some.
@@ -148,7 +163,8 @@ Answer Supply::back(const Window& window, bool is_short) {
   Track& track = need_.arena.track();
   const auto use = !is_large() ? Budget::Use::small_blocks : need_.slot ? Budget::Use::plan : Budget::Use::large_blocks;
   const std::size_t extent_size =
-      std::max(memory_.page_size(), shared_.budget.extent_size(use, need_.heap.held(), memory_.quota.capacity()));
+      std::max(memory_.page_size(),
+               shared_.budget.extent_size(use, need_.heap.held(), memory_.quota.capacity(), shared_.is_steady()));
   Range bounds = kAllAddresses;
   if (need_.slot) {
     const std::vector<Range>& ranges = track.slots()->plan().addresses().ranges();
@@ -177,9 +193,10 @@ Answer Supply::back(const Window& window, bool is_short) {
 
 // What waits for a stream, or lies idle on another that is at work, cannot be moved, and so counts as needed.
 void Supply::note_need() {
-  std::size_t bytes = context_.allocated.current() + need_.size;
+  std::size_t bytes = context_.allocated.current() + need_.size + need_.arena.kept_small_bytes();
   if (!shared_.is_sharing) {
-    bytes += context_.pending.bytes();
+    bytes += need_.arena.pending_bytes() + static_cast<std::size_t>(static_cast<double>(context_.pending.bytes()) *
+                                                                    context_.tuning.slack_for_pending);
     for (const PlannedArena* donor : donors_) {
       if (!donor->is_resting() || donor->has_unfinished_memory()) bytes += donor->idle_bytes();
     }
@@ -190,13 +207,15 @@ void Supply::note_need() {
 // Beyond the budget, extents that nobody expects to need are moved. Beyond the device, any are.
 void Supply::move_extents(Remap& remap, std::size_t missing, bool is_short) {
   const Quota& quota = memory_.quota;
+  Track& track = need_.arena.track();
+  const bool is_steady = shared_.is_steady();
+  const std::size_t budget = shared_.budget.bytes(track.shapes_change && is_steady);
   const std::size_t lacking = excess(missing, memory_.reserve.mappable_bytes());
   const std::size_t must = need_.leeway.is_short ? lacking : is_short ? excess(missing, room()) : 0;
-  const std::size_t should = std::min(lacking, std::max(must, excess(quota.held() + lacking, shared_.budget.bytes())));
+  const std::size_t should = std::min(lacking, std::max(must, excess(quota.held() + lacking, budget)));
   if (should == 0) return;
 
-  std::size_t moved = evict(remap, surplus(), should, false);
-  Track& track = need_.arena.track();
+  std::size_t moved = evict(remap, surplus(), should, always_shares());
   if (moved < should && need_.may_borrow && track.kept_addresses() != nullptr) {
     track.disengage();
     moved += evict(remap, {{&need_.heap}}, should - moved, false);
@@ -204,11 +223,11 @@ void Supply::move_extents(Remap& remap, std::size_t missing, bool is_short) {
   if (moved < must) moved += evict(remap, everything(), must - moved, true);
 
   if (moved == 0 || is_short || track.planner().state() == PlanState::backing) return;
-  double price = remap.tickets.empty() ? 0 : 1000 * context_.tuning.host_wait_ms;
+  double price = remap.tickets.empty() || !is_steady ? 0 : 1000 * context_.tuning.host_wait_ms;
   for (const Price& call : {kPrices.unmap, kPrices.map, kPrices.grant_access}) {
     price += call.microseconds(moved, remap.extents_evicted());
   }
-  shared_.budget.charge(price, context_.allocations);
+  shared_.budget.charge(price, budget);
 }
 
 std::vector<Supply::Source> Supply::surplus() {

@@ -67,6 +67,7 @@ class Track {
   void check() const;
 
   const char* no_plan_reason = "too few requests of 1 MiB or more have been made to see a step repeat";
+  bool shapes_change = false;  // No good plan is in force or in sight.
   Counts counts_when_planned;
   // Changes whenever the plans are dropped, so that a draft which was begun before is not installed.
   std::uint64_t generation = 0;
