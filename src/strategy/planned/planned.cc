@@ -43,8 +43,6 @@ class PlannedPolicy final : public Policy {
     if (shared_.joint == nullptr) {
       shared_.joint = std::make_unique<Track>(context_.tuning, arena->large(), true);
       shared_.tracks.push_back(shared_.joint.get());
-    } else if (context_.options.stream_waits == StreamWaits::always) {
-      shared_.set_sharing(true);
     }
     return arena;
   }

@@ -191,6 +191,12 @@ bool PlannedArena::is_resting() const {
   return context().allocations - last_request_ > std::max(kLeastCoverage, kManyRepeats * step);
 }
 
+// After warmup the small heaps grow by larger extents, and the last of those is no surplus.
+bool PlannedArena::has_surplus_of_small() const {
+  return !keeps_small_ &&
+         small_.idle_bytes() > small_allowance() + (context().in_warmup() ? 0 : context().tuning.extent);
+}
+
 bool PlannedArena::has_unfinished_memory() const {
   const Block* largest = large_.free_blocks().largest();
   return largest != nullptr && largest->freed_at > timeline()->done;

@@ -67,7 +67,7 @@ class PlannedArena final : public Arena {
   bool has_unfinished_memory() const;
   // The idle memory of its small heaps: what it keeps, and whether there is enough else to be worth moving.
   std::size_t kept_small_bytes() const { return keeps_small_ ? small_.idle_bytes() : 0; }
-  bool has_surplus_of_small() const { return !keeps_small_ && small_.idle_bytes() > small_allowance(); }
+  bool has_surplus_of_small() const;
   void merge_lists() { small_.merge_lists(); }
   // Brings the heaps' own records up to date, for whoever needs to see all idle memory.
   void expose_idle_memory();

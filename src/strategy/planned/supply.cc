@@ -70,7 +70,8 @@ std::optional<Answer> Supply::serve() {
   // A plan that overflows to the host has its slots there for good.
   const bool overflows = need_.slot && memory_.quota.on_host().current() > 0;
   const bool is_short = need_.leeway.is_short || (window && window->missing > room() && !overflows);
-  if (is_short && lacks && !shared_.is_sharing && should_share()) {
+  if ((is_short || context_.options.stream_waits == StreamWaits::always) && lacks && !shared_.is_sharing &&
+      should_share()) {
     shared_.set_sharing(true);
     return Answer{};
   }
@@ -107,7 +108,7 @@ std::unique_ptr<Work> Supply::wait_for_pending(std::size_t missing, bool is_shor
   return wait->tickets.empty() ? nullptr : std::move(wait);
 }
 
-// Whether memory is short while another stream has some.
+// Whether there is memory that only waiting for another stream would free.
 bool Supply::should_share() const {
   if (context_.options.stream_waits == StreamWaits::never || !memory_.driver.has_stream_waits()) return false;
   const auto has_idle = [](PlannedArena* donor) {
