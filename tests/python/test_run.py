@@ -1,6 +1,7 @@
 """`warmalloc run`, with a mock of torch. tests/torch runs it with the real one."""
 
 import os
+import re
 import signal
 import sys
 import textwrap
@@ -279,7 +280,7 @@ def test_a_child_gives_its_summary_and_completes_its_trace(simulator, method):
     assert "cut short" not in replayed.stderr
 
 
-def test_ends_with_three_lines_after_threads_and_a_failure(simulator):
+def test_ends_with_the_summary_after_threads_and_a_failure(simulator):
     code = """
         import threading, warmalloc
         warmalloc.allocator(0).allocate(1 << 30)
@@ -288,23 +289,46 @@ def test_ends_with_three_lines_after_threads_and_a_failure(simulator):
     """
     write(simulator, "train.py", code)
     result = simulator.warmalloc("run", "train.py", status=7, RANK=2, FLAGS_warmalloc_strategy="auto_growth")
-    assert result.stderr.splitlines() == [
+    assert result.stderr.splitlines()[:3] == [
         "warmalloc[rank 2]: auto_growth on devices 0, 1: 2 allocations, 2 driver calls",
         "warmalloc[rank 2]: peak allocated 2.00 GiB, peak reserved 2.00 GiB (1.000 times)",
         "warmalloc[rank 2]: warmup was never ended with warmalloc.set_warmup(False)",
     ]
 
 
-def test_the_summary_tells_of_the_plan(simulator):
-    code = """
-        import warmalloc
-        allocator = warmalloc.allocator()
-        for step in range(50):
-            for address in [allocator.allocate(size << 20) for size in range(2, 42)]:
-                allocator.deallocate(address)
-    """
-    write(simulator, "train.py", code)
-    assert "the plan served 100.0%" in simulator.warmalloc("run", "train.py").stderr
+LOOP = """
+import sys, warmalloc
+allocator = warmalloc.allocator()
+for step in range(50):
+    for address in [allocator.allocate(size << 20) for size in range(2, 42)]:
+        allocator.deallocate(address)
+    if "--flush" in sys.argv:
+        allocator.empty_cache()
+"""
+
+
+def test_the_summary_tells_of_the_plan_and_of_no_driver_calls_in_settled_steps(simulator):
+    write(simulator, "train.py", LOOP)
+    summary = simulator.warmalloc("run", "train.py").stderr
+    assert "the plan served 100.0%" in summary
+    assert "settled steps" not in summary
+
+
+def test_the_summary_says_why_settled_steps_call_the_driver(simulator):
+    write(simulator, "train.py", LOOP)
+    last_line = simulator.warmalloc("run", "train.py", "--flush").stderr.splitlines()[-1]
+    assert re.match(r"warmalloc: settled steps still called the driver, [\d,]+ times; .*empty_cache", last_line)
+
+
+@pytest.mark.parametrize(("device", "source"), [("simulator", "priced"), ("standin", "measured")])
+def test_the_summary_gives_the_cost(request, device, source):
+    python = request.getfixturevalue(device)
+    write(python, "train.py", LOOP)
+    summary = python.warmalloc("run", "train.py").stderr
+    cost = re.search(rf"([\d,.]+) ms in the driver \({source}\); ([\d,]+) handles mapped, ([\d,]+) held;", summary)
+    milliseconds, mapped, held = (float(figure.replace(",", "")) for figure in cost.groups())
+    assert mapped >= held > 0
+    assert milliseconds > 0 or source == "measured"
 
 
 @pytest.mark.parametrize("before", [[], [sys.executable]])
