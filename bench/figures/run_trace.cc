@@ -5,6 +5,7 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <dlfcn.h>
+#include <malloc.h>
 
 #include <ctime>
 #include <deque>
@@ -198,6 +199,9 @@ int main(int count, char** words) {
     std::cerr << "usage: run_trace pytorch|warmalloc TRACE LAG\n";
     return 2;
   }
+  // PyTorch breaks ties by address. Mappings of the host's heap would leave holes of random sizes among the device's.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_ARENA_MAX, 1);
   std::thread([] {}).join();  // glibc's locks are cheaper until there has been a second thread, as in any real job.
   try {
     const warmalloc::Trace trace = warmalloc::read_trace(words[2]);
