@@ -85,7 +85,7 @@ def test_it_fails_where_there_is_no_gpu(bundle, tmp_path):
 
 
 def test_wrong_bytes_fail_it_and_later_parts_still_run(bundle, tmp_path):
-    parts = ["--only=driver", "--only=sleep"]
+    parts = ["--only=driver", "--only=graph-pools"]
     results = run(bundle, sys.executable, tmp_path / "out", *parts, status=1, NULLGPU_COPY_LIMIT_BYTES="0")
     assert verdicts(results, "driver")["a wait between streams"] == FAILED
     assert results["checks"][-1]["detail"] == "this Python has no PyTorch"
