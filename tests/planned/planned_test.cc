@@ -351,6 +351,68 @@ TEST_F(Planned, NamesAsLargestFreeBlockOneThatItCanServe) {
   EXPECT_EQ(cost_of([&] { use(largest); }).device_calls, 0U);
 }
 
+TEST_F(Planned, IsNotDisturbedByQueries) {
+  settle();
+  const auto query = [&] {
+    std::size_t listed = 0;
+    for (const ChunkInfo& chunk : allocator->chunks()) {
+      for (const BlockInfo& block : chunk.blocks) listed += block.state == BlockState::allocated ? block.size : 0;
+    }
+    EXPECT_EQ(listed, stats().allocated);
+    EXPECT_GE(allocator->largest_free_block(), 16 * 60 * kMiB);
+    allocator->check_invariants();
+  };
+  expect_on_plan([&] {
+    for (int index = 0; index < 3; ++index) step(16, nullptr, query);
+  });
+}
+
+TEST_F(Planned, ServesALongDecodeLoopWhoseLastCacheIsKept) {
+  start();
+  for (int round = 0; round < 3; ++round) {
+    std::vector<void*> cache(32);
+    for (std::size_t token = 0; token < 1700; ++token) {
+      for (void*& layer : cache) release(std::exchange(layer, allocator->allocate(2 * kMiB + token * 4096)));
+    }
+    if (round < 2) release(cache);
+  }
+  allocator->set_warmup(false);
+  EXPECT_LT(overhead(), 1.6);
+}
+
+TEST_F(Planned, SettlesWithoutBeingToldThoughShapesNeverRepeat) {
+  load();
+  std::mt19937 random(1);
+  const auto run = [&](int count) {
+    for (int index = 0; index < count; ++index) step(4 + random() % 18);
+  };
+  run(60);
+  EXPECT_EQ(stats().phase, Phase::steady);
+  int busy = 0;
+  for (int index = 0; index < 40; ++index) busy += cost_of([&] { run(1); }).device_calls > 0 ? 1 : 0;
+  EXPECT_LE(busy, 6);
+}
+
+TEST_F(Planned, SaysWhatItHasCostAndWhySettledStepsCallTheDriver) {
+  settle();
+  EXPECT_EQ(stats().handles, device->usage().handles);
+  EXPECT_LT(stats().handles, device->usage().pages / 3);
+  EXPECT_TRUE(stats().driver_time_is_priced);
+  EXPECT_GT(stats().driver_seconds, 70e-6 * static_cast<double>(stats().handles_mapped));
+  EXPECT_EQ(stats().settled_driver_calls, 0U);
+  allocator->empty_cache();
+  step();
+  EXPECT_GT(stats().settled_driver_calls, 0U);
+  EXPECT_THAT(stats().driver_call_reason, HasSubstr("empty_cache"));
+}
+
+TEST_F(Planned, RunsOnADeviceThatHasOnlySinglePages) {
+  config.has_extents = false;
+  settle();
+  expect_on_plan([&] { steps(3); });
+  EXPECT_EQ(stats().handles, device->usage().pages);
+}
+
 TEST_F(Planned, FallsBackAndSaysSoWithoutVirtualMemory) {
   config.page_size = 0;
   testing::internal::CaptureStderr();

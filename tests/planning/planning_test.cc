@@ -1,10 +1,16 @@
 // Finding a step and planning it, with integers alone.
 #include <gtest/gtest.h>
 
+#include <array>
 #include <optional>
 #include <vector>
 
+#include "planning/budget.h"
+#include "planning/draft.h"
+#include "planning/follower.h"
 #include "planning/history.h"
+#include "planning/job.h"
+#include "planning/planner.h"
 #include "planning/step_finder.h"
 #include "planning/weight_sizes.h"
 
@@ -112,6 +118,107 @@ TEST(History, KeepsTheNewestRequestsInBoundedMemory) {
   job.history.note_free(oldest, 5);
   EXPECT_EQ(job.history[job.history.end() - 1].lifetime, 0U);
   EXPECT_EQ(job.history.live(), History::kMaxCapacity);
+}
+
+TEST(JobStates, FollowThisTable) {
+  using enum JobState;
+  constexpr std::array kEvents = {JobEvent::warmup_on, JobEvent::warmup_off, JobEvent::plan_made, JobEvent::peak_held};
+  const std::vector<std::array<JobState, 5>> rows = {{learning, held, told, settled, settled},
+                                                     {held, held, told, held, held},
+                                                     {settled, held, told, settled, settled},
+                                                     {told, held, told, told, told}};
+  for (const auto& row : rows) {
+    for (std::size_t event = 0; event < kEvents.size(); ++event)
+      EXPECT_EQ(transition(row[0], kEvents[event]), row[event + 1]);
+  }
+}
+
+TEST(PlanStates, FollowThisTable) {
+  using enum PlanState;
+  constexpr std::array kEvents = {PlanEvent::draft_begun,  PlanEvent::plan_made,       PlanEvent::round_kept,
+                                  PlanEvent::round_missed, PlanEvent::memory_released, PlanEvent::dropped};
+  const std::vector<std::array<PlanState, 7>> rows = {
+      {searching, drafting, backing, searching, searching, searching, searching},
+      {drafting, drafting, backing, following, diverted, drafting, searching},
+      {backing, drafting, backing, following, diverted, backing, searching},
+      {following, drafting, backing, following, diverted, backing, searching},
+      {diverted, drafting, backing, following, diverted, diverted, searching}};
+  for (const auto& row : rows) {
+    for (std::size_t event = 0; event < kEvents.size(); ++event)
+      EXPECT_EQ(transition(row[0], kEvents[event]), row[event + 1]);
+  }
+}
+
+// One block of 64 MiB is live while two others take turns.
+std::vector<Request> three_steps() {
+  Job job;
+  for (int round = 0; round < 3; ++round) {
+    const Serial outer = job.allocate(64 * kMiB);
+    job.free(job.allocate(32 * kMiB));
+    job.free(job.allocate(30 * kMiB));
+    job.free(outer);
+  }
+  return job.snapshot();
+}
+
+std::vector<Address> addresses(const std::optional<Draft>& draft) {
+  std::vector<Address> result;
+  for (const Plan::Entry& entry : draft.value_or(Draft{}).entries) result.push_back(entry.address / kMiB);
+  return result;
+}
+
+TEST(Draft, FillsAGapBetweenLastingBlocksAndTakesNoMoreThanItMay) {
+  const std::vector<Request> history = three_steps();
+  const Step step = find_step(history, 2, 4).value_or(Step{});
+  Site site;
+  site.gaps = {{104 * kMiB, 136 * kMiB}, {160 * kMiB, kGiB}};
+  site.extents = {{96 * kMiB, 128 * kMiB}, {128 * kMiB, 160 * kMiB}};
+  site.lasting.add({96 * kMiB, 104 * kMiB});
+  site.lasting.add({136 * kMiB, 160 * kMiB});
+  EXPECT_EQ(addresses(draft_packed(history, step, site, 256, 64 * kMiB, {})), (std::vector<Address>{160, 104, 104}));
+  EXPECT_FALSE(draft_packed(history, step, site, 256, 63 * kMiB, {}));
+  site.gaps.pop_back();
+  EXPECT_FALSE(draft_packed(history, step, site, 256, SIZE_MAX, {}));
+}
+
+TEST(Draft, DoesNotKeepAddressesThatWouldOverlap) {
+  std::vector<Request> history = three_steps();
+  const Step step = find_step(history, 2, 4).value_or(Step{});
+  for (Request& request : history) request.address = request.size == 64 * kMiB ? 64 * kMiB : 128 * kMiB;
+  EXPECT_EQ(addresses(draft_as_seen(history, step, 256)), (std::vector<Address>{64, 128, 128}));
+  history.back().address = 127 * kMiB;
+  history[history.size() - 4].address = 127 * kMiB;
+  EXPECT_FALSE(draft_as_seen(history, step, 256));
+}
+
+TEST(Follower, FindsItsPlaceAgainByTheLiveBytes) {
+  const Plan plan({{8, 100, 3, 0}, {4, 108, 2, 8}, {4, 112, 1, 12}}, 3);
+  Follower follower(plan, 0);
+  EXPECT_EQ(follower.locate(5, 0), std::nullopt);
+  EXPECT_EQ(follower.locate(4, 12), 2U);
+  follower.note(2, true);
+  EXPECT_EQ(follower.locate(8, 0), 0U);
+}
+
+TEST(Budget, BuysSlackWithWhatMovesHaveCost) {
+  const Tuning tuning;
+  Budget budget(tuning);
+  budget.note_need(10 * kGiB);
+  const std::size_t slack = budget.slack(false);
+  budget.charge(20 * tuning.rent_ms_per_gib * 1000, budget.bytes(false));
+  EXPECT_EQ(budget.slack(false), 2 * slack);
+  budget.note_plan();
+  EXPECT_EQ(budget.slack(false), slack);
+}
+
+TEST(Budget, SlackEarnedByASmallJobDoesNotGrowWithIt) {
+  const Tuning tuning;
+  Budget budget(tuning);
+  budget.note_need(1200 * kMiB);
+  for (int move = 0; move < 1000; ++move) budget.charge(10'000, budget.bytes(true));
+  EXPECT_EQ(budget.slack(true), 600 * kMiB);
+  budget.note_need(17 * kGiB);
+  EXPECT_LT(budget.slack(true), 200 * kMiB);
 }
 
 TEST(WeightSizes, AreThoseAllocatedBeforeTheFirstFree) {

@@ -1,0 +1,1 @@
+warmalloc_add_test(memory_test memory_test.cc)

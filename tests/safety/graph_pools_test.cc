@@ -1,0 +1,98 @@
+// Pools of the kind `graph`.
+#include <vector>
+
+#include "safety/rig.h"
+
+namespace warmalloc::safety {
+namespace {
+
+class GraphPool : public RigForEachStrategy {
+ protected:
+  void open(std::size_t capacity = 80 * kGiB) {
+    start(capacity);
+    stream = device->create_stream();
+    pool = allocator->create_pool(PoolKind::graph);
+  }
+
+  // Returns the addresses of the graph's two blocks, which are free again.
+  std::vector<void*> capture(std::size_t bytes) {
+    allocator->begin_capture(pool, stream);
+    device->begin_capture(stream);
+    std::vector<void*> blocks = use_many(2, bytes, stream);
+    release(blocks);
+    device->end_capture(stream);
+    allocator->end_capture(pool);
+    return blocks;
+  }
+
+  Stream stream = nullptr;
+  PoolId pool = PoolId::none;
+};
+WARMALLOC_FOR_EACH_STRATEGY(GraphPool);
+
+TEST_P(GraphPool, HoldsGraphsOfAscendingSizesInTheRoomOfTheLargest) {
+  open();
+  for (std::size_t batch = 1; batch <= 12; ++batch) capture(batch * 50 * kMiB);
+  EXPECT_EQ(held(), 1200 * kMiB);
+  EXPECT_EQ(stats().allocated, 0U);
+}
+
+TEST_P(GraphPool, IsMadeOfChunksIfTheFlagSaysSo) {
+  options.graph_pools = GraphPools::chunks;
+  open();
+  capture(50 * kMiB);
+  EXPECT_EQ(device->usage().chunks, 2U);
+  EXPECT_EQ(device->usage().pages, 0U);
+}
+
+TEST_P(GraphPool, KeepsItsIdleMemoryUntilItIsReleasedAndEveryLaunchHasFinished) {
+  open(2 * kGiB);
+  void* block = capture(600 * kMiB).front();
+  EXPECT_EQ(refusal_of(kGiB), Cause::device);
+  EXPECT_TRUE(device->is_backed(block, 600 * kMiB));
+  device->launch(device->create_stream(), block, 600 * kMiB);
+  allocator->release_pool(pool);
+  EXPECT_EQ(refusal_of(kGiB), std::nullopt);
+}
+
+TEST_P(GraphPool, CountsTowardsTheLimit) {
+  options.memory_limit = kGiB;
+  open();
+  allocator->begin_routing(pool, [](Stream) { return true; });
+  use(600 * kMiB);
+  EXPECT_EQ(refusal_of(600 * kMiB), Cause::limit);
+}
+
+TEST_P(GraphPool, MakesABlockLiveAgainOnlyWhereItIsFree) {
+  open();
+  void* block = capture(8 * kMiB).back();
+  EXPECT_EQ(allocator->allocate_at(pool, block, 8 * kMiB, stream), block);
+  EXPECT_THROW((void)allocator->allocate_at(pool, block, kMiB, stream), Error);
+  EXPECT_THROW((void)allocator->allocate_at(pool, &block, kMiB, stream), Error);
+  allocator->trim_pool(pool);
+  EXPECT_EQ(held(), 8 * kMiB);
+}
+
+TEST_F(Rig, ACaptureDrawsOnIdleCachedMemory) {
+  config.lagging = false;
+  start(2 * kGiB);
+  release(use(2 * kGiB - 64 * kMiB));
+  Stream stream = device->create_stream();
+  const PoolId pool = allocator->create_pool(PoolKind::graph);
+  allocator->begin_capture(pool, stream);
+  device->begin_capture(stream);
+  void* block = use(kGiB, stream);
+  release(block);
+  device->end_capture(stream);
+  allocator->end_capture(pool);
+  EXPECT_EQ(device->calls(Call::unmap_pages), 0U);
+
+  allocator->empty_cache();
+  EXPECT_TRUE(device->is_backed(block, kGiB));
+  allocator->release_pool(pool);
+  allocator->empty_cache();
+  EXPECT_EQ(held(), 0U);
+}
+
+}  // namespace
+}  // namespace warmalloc::safety

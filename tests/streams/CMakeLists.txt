@@ -1,0 +1,1 @@
+warmalloc_add_test(streams_test streams_test.cc)
