@@ -4,12 +4,14 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "warmalloc/device.h"
 #include "warmalloc/errors.h"
 #include "warmalloc/export.h"
 #include "warmalloc/options.h"
+#include "warmalloc/sleep.h"
 #include "warmalloc/stats.h"
 #include "warmalloc/types.h"
 
@@ -100,6 +102,20 @@ class WARMALLOC_API Allocator {
   // Makes a live block of addresses that are free in `pool` on `stream`, to restore what a graph expects there.
   // Throws Error(invalid_argument) if they are not.
   [[nodiscard]] void* allocate_at(PoolId pool, void* address, std::size_t bytes, Stream stream = nullptr);
+
+  // Until end_tag, this thread's requests get the tag, by which they can sleep and wake apart from the rest. Tags nest,
+  // and the innermost counts. Without `keep_contents` a sleep leaves the blocks' contents undefined.
+  void begin_tag(const std::string& name, bool keep_contents = true);
+  void end_tag();
+  // Waits for the device, copies the contents to pinned host memory, and returns the memory of all tags, or of these,
+  // to the driver. Every address stays. Sleeping blocks may be freed but not touched, and a request under a sleeping
+  // tag throws Error(asleep). Throws OutOfMemory, or Error for an unknown tag or an open capture, and then changes
+  // nothing.
+  SleepReport sleep();
+  SleepReport sleep(const std::vector<std::string>& tags);
+  // Undoes sleep, and fails as that does. Untagged memory wakes with any tag.
+  void wake();
+  void wake(const std::vector<std::string>& tags);
 
   Stats stats() const;
   void reset_peak_stats();

@@ -24,7 +24,8 @@ enum {
   WARMALLOC_NO_DEVICE = 5,
   WARMALLOC_DEVICE_FAILURE = 6,
   WARMALLOC_UNSUPPORTED = 7,
-  WARMALLOC_INVALID_TRACE = 8
+  WARMALLOC_INVALID_TRACE = 8,
+  WARMALLOC_ASLEEP = 9
 };
 
 /* The first call for a device makes its allocator. Zero bytes give null, and so does a failure. */
@@ -102,6 +103,8 @@ typedef struct warmalloc_stats {
   uint64_t driver_time_is_priced; /* 0 or 1. */
   uint64_t settled_driver_calls;
   char driver_call_reason[256];
+  uint64_t asleep;
+  uint64_t saved;
 } warmalloc_stats;
 
 typedef struct warmalloc_memory_info {
@@ -118,6 +121,22 @@ WARMALLOC_API int warmalloc_reset_peak_stats(int device);
 
 /* For a device that is not in use, this creates a context but no allocator. */
 WARMALLOC_API int warmalloc_get_memory_info(warmalloc_memory_info* out, size_t size, int device);
+
+/* Tags, sleep and wake act on every device, as in warmalloc/sleep.h. Null `tags` means all, whatever `count` is. */
+
+/* It grows as the structures above do. */
+typedef struct warmalloc_sleep_report {
+  uint64_t released;
+  uint64_t saved;
+  uint64_t unreleased;
+  char reasons[1024]; /* A line for each device and cause, with its share of `unreleased`. */
+} warmalloc_sleep_report;
+
+WARMALLOC_API int warmalloc_begin_tag(const char* name, int keep_contents);
+WARMALLOC_API int warmalloc_end_tag(void);
+/* `out` may be null. */
+WARMALLOC_API int warmalloc_sleep(const char* const* tags, size_t count, warmalloc_sleep_report* out, size_t size);
+WARMALLOC_API int warmalloc_wake(const char* const* tags, size_t count);
 
 #ifdef __cplusplus
 }

@@ -22,6 +22,7 @@ enum class ErrorCode {
   device_failure = 6,
   unsupported = 7,
   invalid_trace = 8,
+  asleep = 9,
 };
 
 // Any failure but running out of memory.
@@ -39,7 +40,12 @@ class WARMALLOC_API Error : public std::runtime_error {
 // A request that could not be met. The allocator stays usable.
 class WARMALLOC_API OutOfMemory : public std::bad_alloc {
  public:
-  enum class Cause { device, limit, headroom };
+  enum class Cause {
+    device,
+    limit,
+    headroom,
+    host,  // It lacks the pinned memory for a sleep.
+  };
 
   // Sizes are in bytes, as they stood once recovery had been tried.
   struct Details {

@@ -43,5 +43,7 @@
   X(bool, driver_time_is_priced, false,                                                                                \
     "Whether that time comes from warmalloc/prices.h, on a simulated device, and not from a clock.")                   \
   X(std::uint64_t, settled_driver_calls, 0, "Of `driver_calls`, those made once the job had settled.")                 \
-  X(std::string, driver_call_reason, {}, "Why the latest of those was made. Empty if there are none.")
+  X(std::string, driver_call_reason, {}, "Why the latest of those was made. Empty if there are none.")                 \
+  X(std::size_t, asleep, 0, "Device memory that `sleep` has released, and `wake` will take again.")                    \
+  X(std::size_t, saved, 0, "Pinned host memory that holds the contents of sleeping blocks.")
 // clang-format on

@@ -87,6 +87,17 @@ inline py::object to_python(const ChunkInfo& from) {
                      py::arg("pool") = static_cast<std::uint64_t>(from.pool), py::arg("blocks") = py::tuple(blocks));
 }
 
+inline py::object to_python(const SleepReport& from) {
+  py::list unreleased;
+  for (const Unreleased& part : from.unreleased) {
+    unreleased.append(make_record("Unreleased", py::arg("device") = part.device,
+                                  py::arg("cause") = to_string(part.cause), py::arg("size") = part.size,
+                                  py::arg("reason") = part.reason));
+  }
+  return make_record("SleepReport", WARMALLOC_FIELD(released), WARMALLOC_FIELD(saved),
+                     py::arg("unreleased") = py::tuple(unreleased));
+}
+
 inline py::object error_class(const char* name) { return py::module_::import("warmalloc._errors").attr(name); }
 
 inline py::object to_python(const OutOfMemory& error) {
@@ -94,6 +105,7 @@ inline py::object to_python(const OutOfMemory& error) {
   const char* cause = "device";
   if (from.cause == OutOfMemory::Cause::limit) cause = "limit";
   if (from.cause == OutOfMemory::Cause::headroom) cause = "headroom";
+  if (from.cause == OutOfMemory::Cause::host) cause = "host";
   py::object result = error_class("OutOfMemoryError")(error.what());
   result.attr("__dict__")
       .attr("update")(py::arg("cause") = cause, WARMALLOC_FIELD(device), WARMALLOC_FIELD(request),
@@ -113,6 +125,7 @@ inline const char* class_name(ErrorCode code) {
     case ErrorCode::no_device: return "NoDeviceError";
     case ErrorCode::device_failure: return "DeviceError";
     case ErrorCode::unsupported: return "UnsupportedError";
+    case ErrorCode::asleep: return "AsleepError";
     default: return "Error";
   }
 }
@@ -124,7 +137,7 @@ inline py::object to_python(const Error& error) {
 
 template <typename Record>
 concept ReturnedRecord = std::is_same_v<Record, Stats> || std::is_same_v<Record, MemoryInfo> ||
-    std::is_same_v<Record, OptionValue> || std::is_same_v<Record, ChunkInfo>;
+    std::is_same_v<Record, OptionValue> || std::is_same_v<Record, ChunkInfo> || std::is_same_v<Record, SleepReport>;
 
 }  // namespace warmalloc::python
 

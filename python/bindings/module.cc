@@ -11,6 +11,7 @@
 #include "conversions.h"
 #include "gil.h"
 #include "options.h"
+#include "sleep.h"
 #include "warmalloc/simulated_device.h"
 #include "warmalloc/warmalloc.h"
 
@@ -212,4 +213,5 @@ PYBIND11_MODULE(_core, module) {
   warmalloc::python::bind_simulated_device(module);
   warmalloc::python::bind_allocator(module);
   warmalloc::python::bind_process(module);
+  warmalloc::python::bind_sleep(module);
 }

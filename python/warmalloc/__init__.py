@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from warmalloc._errors import (
+    AsleepError,
     DeviceError,
     Error,
     InvalidArgumentError,
@@ -16,7 +17,7 @@ from warmalloc._errors import (
 )
 from warmalloc._host_threads import configure_host_threads
 from warmalloc._paths import include_dir, library_dir
-from warmalloc._records import BlockInfo, ChunkInfo, MemoryInfo, OptionValue, Stats
+from warmalloc._records import BlockInfo, ChunkInfo, MemoryInfo, OptionValue, SleepReport, Stats, Unreleased
 
 if TYPE_CHECKING:
     from warmalloc import cupy as cupy
@@ -41,7 +42,10 @@ if TYPE_CHECKING:
         reset_peak_stats,
         set_flags,
         set_warmup,
+        sleep,
         stats,
+        tag,
+        wake,
     )
 else:
     # The extension loads on first use. Until then no CUDA runtime is in the process, so a framework gets the copy
@@ -62,6 +66,7 @@ else:
 
 __all__ = [
     "Allocator",
+    "AsleepError",
     "BlockInfo",
     "ChunkInfo",
     "DeviceError",
@@ -75,7 +80,9 @@ __all__ = [
     "OptionValue",
     "OutOfMemoryError",
     "SimulatedDevice",
+    "SleepReport",
     "Stats",
+    "Unreleased",
     "UnsupportedError",
     "__version__",
     "_set_warmup",
@@ -96,5 +103,8 @@ __all__ = [
     "reset_peak_stats",
     "set_flags",
     "set_warmup",
+    "sleep",
     "stats",
+    "tag",
+    "wake",
 ]

@@ -1,9 +1,10 @@
 """The compiled extension. Sizes are in bytes. A stream is a `cudaStream_t` as an integer; 0 is the default stream."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 
 from warmalloc._errors import OutOfMemoryError
-from warmalloc._records import ChunkInfo, MemoryInfo, OptionValue, Stats
+from warmalloc._records import ChunkInfo, MemoryInfo, OptionValue, SleepReport, Stats
 
 __version__: str
 
@@ -69,6 +70,11 @@ class Allocator:
     def release_pool(self, pool: int) -> None:
         """Call it once the pool's graphs have finished for good."""
 
+    def tag(self, name: str, *, keep_contents: bool = True) -> AbstractContextManager[None]:
+        """This and the next two are as the module's functions, for this allocator alone."""
+
+    def sleep(self, tags: Iterable[str] | None = None) -> SleepReport: ...
+    def wake(self, tags: Iterable[str] | None = None) -> None: ...
     def stats(self) -> Stats: ...
     def reset_peak_stats(self) -> None: ...
     def memory_info(self) -> MemoryInfo: ...
@@ -95,6 +101,21 @@ def _set_warmup(on: bool) -> None:
 
 def empty_cache() -> None:
     """Returns every device's idle memory to the driver, but for the reserve."""
+
+def tag(name: str, *, keep_contents: bool = True) -> AbstractContextManager[None]:
+    """Tags the blocks that this thread makes inside the `with`, so that they can sleep and wake apart from the rest.
+
+    Without `keep_contents` a sleep does not save them, and they wake with undefined contents.
+    """
+
+def sleep(tags: Iterable[str] | None = None) -> SleepReport:
+    """Gives every device's memory, or that of these tags, back to the driver, and keeps the addresses.
+
+    Contents go to pinned host memory. Sleeping blocks may be freed but not touched. If it raises, nothing has changed.
+    """
+
+def wake(tags: Iterable[str] | None = None) -> None:
+    """Undoes `sleep`. Untagged memory wakes with any tag. If it raises, nothing has changed, and it can be retried."""
 
 def stats(device: int = 0) -> Stats:
     """Zeros for a device that is not in use."""

@@ -31,6 +31,10 @@ class UnsupportedError(Error):
     """The device, the strategy or the framework's version cannot do this."""
 
 
+class AsleepError(Error):
+    """The memory is asleep, and has to be woken first."""
+
+
 class MissingLibraryError(Error, ImportError):
     """A shared library that warmalloc needs could not be loaded."""
 
@@ -39,7 +43,7 @@ class OutOfMemoryError(MemoryError):
     """A request that could not be met. The allocator stays usable. Sizes are in bytes."""
 
     device: int
-    cause: Literal["device", "limit", "headroom"]
+    cause: Literal["device", "limit", "headroom", "host"]
     request: int
     allocated: int
     reserved: int

@@ -45,3 +45,20 @@ class OptionValue:
     source: str  # The variable that decided it, "default", or "program".
     accepts: str
     description: str
+
+
+@dataclass(frozen=True)
+class Unreleased:
+    """Memory that was told to sleep, and is still on the device."""
+
+    device: int
+    cause: Literal["shared", "chunk_pool", "strategy", "driver"]
+    size: int
+    reason: str  # The cause in words.
+
+
+@dataclass(frozen=True)
+class SleepReport:
+    released: int  # Device memory that went back to the driver.
+    saved: int  # Contents that went to pinned host memory.
+    unreleased: tuple[Unreleased, ...]

@@ -86,3 +86,7 @@ class Stats:
     """Of `driver_calls`, those made once the job had settled."""
     driver_call_reason: str = ""
     """Why the latest of those was made. Empty if there are none."""
+    asleep: int = 0
+    """Device memory that `sleep` has released, and `wake` will take again."""
+    saved: int = 0
+    """Pinned host memory that holds the contents of sleeping blocks."""

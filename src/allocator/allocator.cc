@@ -3,8 +3,18 @@
 #include <utility>
 
 #include "allocator/core.h"
+#include "allocator/sleep_together.h"
 
 namespace warmalloc {
+namespace {
+
+using Change = internal::Sleep::Change;
+
+SleepReport change_alone(internal::Core* core, Change change, const internal::TagChoice& choice) {
+  return internal::change_together({&core, 1}, change, choice);
+}
+
+}  // namespace
 
 Allocator::Allocator(std::shared_ptr<Device> device, const Options& options)
     : core_(std::make_unique<internal::Core>(std::move(device), options)) {}
@@ -54,6 +64,15 @@ void Allocator::begin_capture(PoolId pool, Stream stream) {
   core_->begin_capture(
       pool, [stream](Stream other) { return other == stream; }, stream);
 }
+
+void Allocator::begin_tag(const std::string& name, bool keep_contents) { core_->begin_tag(name, keep_contents); }
+void Allocator::end_tag() { core_->end_tag(); }
+SleepReport Allocator::sleep() { return change_alone(core_.get(), Change::sleep, std::nullopt); }
+SleepReport Allocator::sleep(const std::vector<std::string>& tags) {
+  return change_alone(core_.get(), Change::sleep, tags);
+}
+void Allocator::wake() { change_alone(core_.get(), Change::wake, std::nullopt); }
+void Allocator::wake(const std::vector<std::string>& tags) { change_alone(core_.get(), Change::wake, tags); }
 
 Stats Allocator::stats() const { return core_->stats(); }
 void Allocator::reset_peak_stats() { core_->reset_peak_stats(); }

@@ -1,11 +1,12 @@
 #include "allocator/arenas.h"
 
 #include "strategy/pool_arena.h"
+#include "strategy/tag_arena.h"
 
 namespace warmalloc::internal {
 
 Arenas::Arenas(Context& context) : context_(context), policy_(make_policy(context)) {
-  open(context.streams.default_stream(), PoolId::none);
+  open(context.streams.default_stream(), PoolId::none, Tag{});
 }
 
 // The default stream's arena is the first, and has to go last.
@@ -13,17 +14,29 @@ Arenas::~Arenas() {
   while (!all_.empty()) all_.pop_back();
 }
 
-Arena* Arenas::find(const Timeline& timeline, PoolId pool) const {
-  if (pool == PoolId::none) return timeline.arena;
-  const auto found = in_pools_.find(std::pair(pool, &timeline));
-  return found != in_pools_.end() ? found->second : nullptr;
+Arena* Arenas::find(const Timeline& timeline, PoolId pool, Tag tag) const {
+  if (pool == PoolId::none && tag == Tag{}) return timeline.arena;
+  const auto found = apart_.find(std::tuple(pool, tag, &timeline));
+  return found != apart_.end() ? found->second : nullptr;
 }
 
-Arena& Arenas::open(const std::shared_ptr<Timeline>& timeline, PoolId pool) {
-  if (pool == PoolId::none) return *(timeline->arena = all_.emplace_back(policy_->open_arena(timeline)).get());
+Arena& Arenas::open(const std::shared_ptr<Timeline>& timeline, PoolId pool, Tag tag) {
+  if (pool == PoolId::none && tag == Tag{})
+    return *(timeline->arena = all_.emplace_back(policy_->open_arena(timeline)).get());
   const bool can_map = context_.memory.page_size() != 0 && context_.options.graph_pools == GraphPools::mapped;
-  all_.push_back(make_pool_arena(context_, timeline, pool, can_map ? pools_.kind_of(pool) : PoolKind::chunks));
-  return *(in_pools_[std::pair(pool, timeline.get())] = all_.back().get());
+  all_.push_back(pool == PoolId::none
+                     ? make_tag_arena(context_, timeline)
+                     : make_pool_arena(context_, timeline, pool, can_map ? pools_.kind_of(pool) : PoolKind::chunks));
+  all_.back()->set_tag(tag);
+  return *(apart_[std::tuple(pool, tag, timeline.get())] = all_.back().get());
+}
+
+std::vector<Arena*> Arenas::of_pool(const Timeline& timeline, PoolId pool) const {
+  std::vector<Arena*> found;
+  for (const auto& arena : all_) {
+    if (arena->pool() == pool && arena->timeline().get() == &timeline) found.push_back(arena.get());
+  }
+  return found;
 }
 
 // A pool without graphs keeps its idle chunks through empty_cache, as PyTorch's does, but not at a request's cost.
@@ -39,7 +52,7 @@ void Arenas::sweep() {
   std::erase_if(all_, [&](const std::unique_ptr<Arena>& arena) {
     Timeline& timeline = *arena->timeline();
     if (arena->holds_memory()) return false;
-    if (arena->pool() != PoolId::none) return in_pools_.erase(std::pair(arena->pool(), &timeline)) > 0;
+    if (!arena->is_strategys()) return apart_.erase(std::tuple(arena->pool(), arena->tag(), &timeline)) > 0;
     if (timeline.life == Timeline::Life::permanent) return false;
     timeline.arena = nullptr;
     return true;

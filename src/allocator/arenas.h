@@ -1,9 +1,9 @@
-// Which arena serves which stream in which pool.
+// Which arena serves which stream in which pool, under which tag.
 #pragma once
 
 #include <cstddef>
 #include <memory>
-#include <utility>
+#include <tuple>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -26,8 +26,10 @@ class Arenas {
   // Oldest first. Only a sweep takes any away.
   const std::vector<std::unique_ptr<Arena>>& all() const { return all_; }
 
-  Arena* find(const Timeline& timeline, PoolId pool) const;
-  Arena& open(const std::shared_ptr<Timeline>& timeline, PoolId pool);
+  Arena* find(const Timeline& timeline, PoolId pool, Tag tag) const;
+  Arena& open(const std::shared_ptr<Timeline>& timeline, PoolId pool, Tag tag);
+  // One for each tag that has been used there.
+  std::vector<Arena*> of_pool(const Timeline& timeline, PoolId pool) const;
   // Whether the arena's idle memory may go back to the driver.
   bool may_release_from(const Arena& arena, Occasion occasion) const;
 
@@ -44,7 +46,7 @@ class Arenas {
   std::unique_ptr<Policy> policy_;
   Pools pools_;
   std::vector<std::unique_ptr<Arena>> all_;
-  absl::flat_hash_map<std::pair<PoolId, const Timeline*>, Arena*> in_pools_;
+  absl::flat_hash_map<std::tuple<PoolId, Tag, const Timeline*>, Arena*> apart_;  // Those of pools and tags.
   std::size_t next_sweep_ = kFirstSweep;
 };
 

@@ -47,7 +47,8 @@ Core::~Core() { drain_streams(context_, live_); }
 void Core::open_fast_path() {
   const Policy& policy = arenas_.policy();
   plain_frees_ = !policy.trims_at_every_free() && !policy.fences_every_free() && recorder_ == nullptr;
-  fast_request_limit_ = pools_.has_routes() || recorder_ != nullptr || driver_.gone() ? 0 : kMaxRequest;
+  fast_request_limit_ =
+      pools_.has_routes() || !tags_.are_dormant() || recorder_ != nullptr || driver_.gone() ? 0 : kMaxRequest;
 }
 
 void Core::require_device() const {
@@ -92,8 +93,10 @@ Block* Core::obtain(Lock& lock, std::size_t bytes, const std::shared_ptr<Timelin
   for (;;) {
     require_device();
     const PoolId pool = pools_.pool_for(stream);
-    Arena* found = arenas_.find(*timeline, pool);
-    Arena& arena = found != nullptr ? *found : arenas_.open(timeline, pool);
+    const Tag tag = tags_.current();
+    tags_.require_awake(tag.name, "allocate");
+    Arena* found = arenas_.find(*timeline, pool, tag);
+    Arena& arena = found != nullptr ? *found : arenas_.open(timeline, pool, tag);
     if (Block* block = arena.take(size)) return block;
 
     const bool can_improvise = arena.can_improvise();
@@ -139,11 +142,14 @@ void* Core::allocate_at(PoolId pool, void* address, std::size_t bytes, Stream st
   require_device();
   reclaimer_.collect_pending();
   const auto begin = reinterpret_cast<Address>(address);
-  Arena* arena = arenas_.find(*streams_.identify(stream).timeline, pool);
-  const bool is_valid =
-      arena != nullptr && bytes - 1 < kMaxRequest && begin < 4 * kMaxRequest && rounded(begin) == begin;
-  Block* block = is_valid ? arena->take_at({begin, begin + rounded(bytes)}) : nullptr;
-  if (block != nullptr) return hand_out_slow(block, bytes);
+  const bool is_valid = bytes - 1 < kMaxRequest && begin < 4 * kMaxRequest && rounded(begin) == begin;
+  // The addresses keep the tag that they were first handed out under.
+  const std::vector<Arena*> arenas = arenas_.of_pool(*streams_.identify(stream).timeline, pool);
+  for (Arena* arena : arenas) {
+    if (!is_valid || tags_.is_asleep(arena->tag().name)) continue;
+    if (Block* block = arena->take_at({begin, begin + rounded(bytes)})) return hand_out_slow(block, bytes);
+  }
+  for (const Arena* arena : arenas) tags_.require_awake(arena->tag().name, "allocate");
   throw Error(ErrorCode::invalid_argument, absl::StrFormat("the %d bytes at %p are not free in pool %d on that stream",
                                                            bytes, address, static_cast<std::uint64_t>(pool)));
 }
@@ -296,6 +302,57 @@ void Core::routes_changed(Lock& lock) {
   if (!context_.frozen() && std::exchange(trim_after_capture_, false)) trim_after_warmup(lock);
 }
 
+// Tags and sleep
+
+void Core::begin_tag(const std::string& name, bool keep_contents) {
+  const Locked locked(lock_);
+  tags_.begin(name, keep_contents);
+  open_fast_path();
+}
+
+void Core::end_tag() {
+  const Locked locked(lock_);
+  tags_.end();
+  open_fast_path();
+}
+
+void Core::inherit_tags(const Tags& tags) {
+  const Locked locked(lock_);
+  tags_ = tags;
+  open_fast_path();
+}
+
+std::vector<std::string> Core::tag_names() {
+  const Locked locked(lock_);
+  return tags_.names();
+}
+
+void Core::prepare_change(Sleep::Change change, const TagChoice& choice) {
+  const Locked locked(lock_);
+  for (require_device(); sleep_.is_changing(); require_device()) pause(lock_);
+  try {
+    sleep_.begin(change, choice);
+    open_fast_path();
+    sleep_.prepare(lock_);
+  } catch (...) {
+    sleep_.cancel(lock_);
+    open_fast_path();
+    throw;
+  }
+}
+
+void Core::commit_change(SleepReport& report) {
+  const Locked locked(lock_);
+  sleep_.commit(lock_, report);
+  open_fast_path();
+}
+
+void Core::cancel_change() noexcept {
+  const Locked locked(lock_);
+  sleep_.cancel(lock_);
+  open_fast_path();
+}
+
 // Settings
 
 void Core::set_warmup(bool on) {
@@ -339,6 +396,7 @@ void Core::empty_cache(std::size_t keep_bytes) {
 void Core::reserve(std::size_t bytes) {
   const Locked locked(lock_);
   require_device();
+  if (sleep_.defer_floor(std::min(bytes, kMaxRequest))) return;
   if (const Refusal refusal = reclaimer_.set_floor(lock_, std::min(bytes, kMaxRequest))) {
     recovery_.fail(lock_, bytes, *refusal);
   }
@@ -373,6 +431,7 @@ Stats Core::stats() {
   stats.requested = requested_.current();
   stats.max_requested = requested_.peak();
   stats.frees = context_.allocations - live_.size();
+  stats.saved = sleep_.saved_bytes();
   stats.recoveries = recovery_.recoveries();
   stats.out_of_memory_errors = recovery_.failures();
   stats.settled_driver_calls = bench_.settled_driver_calls();
@@ -397,8 +456,8 @@ MemoryInfo Core::memory_info() {
 std::size_t Core::largest_free_block(Stream stream) {
   const Locked locked(lock_);
   require_device();
-  const Arena* arena = arenas_.find(*streams_.identify(stream).timeline, pools_.pool_for(stream));
-  return arena != nullptr ? arena->largest_free() : 0;
+  const Arena* arena = arenas_.find(*streams_.identify(stream).timeline, pools_.pool_for(stream), tags_.current());
+  return arena != nullptr && !tags_.is_asleep(arena->tag().name) ? arena->largest_free() : 0;
 }
 
 std::vector<ChunkInfo> Core::chunks() {

@@ -6,10 +6,12 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "allocator/recovery.h"
+#include "allocator/sleep.h"
 #include "support/lock.h"
 #include "trace/recorder.h"
 #include "warmalloc/allocator.h"
@@ -74,6 +76,15 @@ class Core {
   void end_routing(PoolId pool);
   void release_pool(PoolId pool);
   void trim_pool(PoolId pool);
+
+  void begin_tag(const std::string& name, bool keep_contents);
+  void end_tag();
+  void inherit_tags(const Tags& tags);
+  std::vector<std::string> tag_names();
+  // The phases of a sleep or a wake. If the first throws, it has cancelled itself.
+  void prepare_change(Sleep::Change change, const TagChoice& choice);
+  void commit_change(SleepReport& report);
+  void cancel_change() noexcept;
 
   void empty_cache(std::size_t keep_bytes);
   void reserve(std::size_t bytes);
@@ -149,6 +160,8 @@ class Core {
   Workbench bench_{context_};
   Reclaimer reclaimer_{context_, arenas_, bench_};
   Recovery recovery_{context_, live_, arenas_, bench_, reclaimer_};
+  Tags tags_;
+  Sleep sleep_{context_, live_, arenas_, bench_, reclaimer_, recovery_, tags_};
   bool trim_after_capture_ = false;
 
   std::unique_ptr<Recorder> recorder_;

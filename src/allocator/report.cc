@@ -16,6 +16,7 @@ Stats gather_stats(const Context& context, const Arenas& arenas) {
   stats.pending = context.pending.bytes();
   stats.reserved = reserved.current();
   stats.on_host = quota.on_host().current();
+  stats.asleep = context.memory.pages.asleep_bytes();
   stats.max_allocated = allocated.peak();
   stats.max_reserved = reserved.peak();
   stats.max_on_host = quota.on_host().peak();

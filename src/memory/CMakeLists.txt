@@ -1,1 +1,1 @@
-target_sources(warmalloc_objects PRIVATE driver.cc memory.cc page_table.cc quota.cc reserve.cc transaction.cc)
+target_sources(warmalloc_objects PRIVATE backup.cc driver.cc memory.cc page_table.cc quota.cc reserve.cc transaction.cc)

@@ -16,10 +16,21 @@ enum class ExtentState : std::uint8_t {
   mapping,  // Mapped, but not yet open to the device.
   mapped,
   unmapping,  // Still mapped, and claimed by a transaction that will unmap it.
+  asleep,     // Released by a sleep. Its place stays in the page table, with no handle.
   lost,       // A rollback failed, so it is never used again.
 };
 
-enum class ExtentEvent : std::uint8_t { created, mapped, opened, claimed, restored, unmapped, released, doubted };
+enum class ExtentEvent : std::uint8_t {
+  created,
+  mapped,
+  opened,
+  claimed,
+  restored,
+  unmapped,
+  released,
+  slept,
+  doubted
+};
 
 // Empty if the event cannot happen in that state.
 constexpr std::optional<ExtentState> transition(ExtentState state, ExtentEvent event) {
@@ -35,6 +46,7 @@ constexpr std::optional<ExtentState> transition(ExtentState state, ExtentEvent e
     case ExtentEvent::restored: return from(unmapping, mapped);
     case ExtentEvent::unmapped: return state == mapping ? spare : from(unmapping, spare);
     case ExtentEvent::released: return from(spare, absent);
+    case ExtentEvent::slept: return from(absent, asleep);
     case ExtentEvent::doubted: return from(mapping, lost);
   }
   return std::nullopt;

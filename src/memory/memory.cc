@@ -10,6 +10,7 @@ Memory::~Memory() {
   for (const Range range : addresses_to_free) {
     bool is_empty = true;
     pages.for_each_in(range, [&](Range place, const Extent& extent) {
+      if (extent.state == ExtentState::asleep) return true;
       const bool unmapped = driver.tear_down([&] { return driver.unmap(place.begin, extent); });
       if (unmapped) release(extent);
       is_empty = is_empty && unmapped;
@@ -25,7 +26,8 @@ void Memory::tear_down_chunk(Address address) noexcept {
 
 void Memory::regrant() {
   pages.for_each_in(kAllAddresses, [&](Range place, const Extent& extent) {
-    if (extent.state != ExtentState::lost) driver.require(driver.grant_access(place, 1), "open its memory to the peer");
+    if (extent.state == ExtentState::lost || extent.state == ExtentState::asleep) return true;
+    driver.require(driver.grant_access(place, 1), "open its memory to the peer");
     return true;
   });
 }

@@ -23,6 +23,7 @@ constexpr std::size_t kSparePagesBytes = 64 * kMiB;
 // Preparing
 
 void Transaction::vacate(Range place) {
+  if (memory_.pages.at(place).state == ExtentState::asleep) return memory_.pages.erase(place);
   items_.push_back({.extent = memory_.pages.at(place), .from = place.begin});
   items_.back().extent.apply(ExtentEvent::claimed);
   memory_.pages.at(place).apply(ExtentEvent::claimed);
@@ -54,6 +55,7 @@ void Transaction::back(std::span<const Range> holes, std::size_t extent_size, bo
       }
       items_[index].to = rest.begin;
       rest.begin += items_[index].extent.size;
+      items_[index].ends_hole = rest.empty();
     }
   }
   release_vacated();
@@ -211,7 +213,7 @@ bool Transaction::create() noexcept {
   return !refusal_;
 }
 
-// Each run of adjacent extents is opened by one call.
+// Each hole is opened by one call. Two that touch may lie in different reservations.
 bool Transaction::map() noexcept {
   auto first = to_map_.begin();
   for (auto next = first; next != to_map_.end();) {
@@ -221,7 +223,7 @@ bool Transaction::map() noexcept {
       return false;
     }
     item.extent.apply(ExtentEvent::mapped);
-    if (++next != to_map_.end() && (*next)->to == item.to + item.extent.size) continue;
+    if (++next != to_map_.end() && !item.ends_hole) continue;
     if (!open({first, next})) {
       roll_back({first, next});
       return false;

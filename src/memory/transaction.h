@@ -20,6 +20,7 @@ class Transaction {
   Transaction& operator=(const Transaction&) = delete;
 
   // Unmaps the extent that is exactly at `place`. It becomes a spare, unless one of the next two says otherwise.
+  // One that is asleep is forgotten at once.
   void vacate(Range place);
   void release_vacated();
   // Puts memory behind `holes`: the vacated extents where they fit, then spares, then new extents, which end at
@@ -53,6 +54,7 @@ class Transaction {
     Extent extent;
     Address from = 0;  // Where it is to be unmapped.
     Address to = 0;    // Where it is to be mapped.
+    bool ends_hole = false;
     bool is_new = false;
     bool is_leaving = false;  // It is to be released.
     bool is_callers = false;  // A chunk that belongs to the caller, not the reserve, whatever happens.

@@ -8,8 +8,11 @@
 #include <new>
 #include <string>
 #include <type_traits>
+#include <vector>
 
+#include "absl/strings/str_format.h"
 #include "process/registry.h"
+#include "support/format.h"
 #include "warmalloc/process.h"
 
 namespace {
@@ -27,6 +30,7 @@ static_assert(WARMALLOC_NO_DEVICE == static_cast<int>(ErrorCode::no_device));
 static_assert(WARMALLOC_DEVICE_FAILURE == static_cast<int>(ErrorCode::device_failure));
 static_assert(WARMALLOC_UNSUPPORTED == static_cast<int>(ErrorCode::unsupported));
 static_assert(WARMALLOC_INVALID_TRACE == static_cast<int>(ErrorCode::invalid_trace));
+static_assert(WARMALLOC_ASLEEP == static_cast<int>(ErrorCode::asleep));
 
 // An array, since it must work when the host is out of memory and after the thread's destructors have run.
 thread_local std::array<char, 2048> last_error;
@@ -109,6 +113,23 @@ warmalloc_memory_info to_c(const warmalloc::MemoryInfo& info) {
           .device_total = info.device_total};
 }
 
+warmalloc_sleep_report to_c(const warmalloc::SleepReport& report) {
+  warmalloc_sleep_report out{.released = report.released, .saved = report.saved, .unreleased = 0, .reasons = {}};
+  std::string reasons;
+  for (const warmalloc::Unreleased& part : report.unreleased) {
+    out.unreleased += part.size;
+    absl::StrAppendFormat(&reasons, "%s on device %d: %s\n", warmalloc::internal::format_bytes(part.size), part.device,
+                          part.reason);
+  }
+  copy_member(out.reasons, reasons);
+  return out;
+}
+
+std::vector<std::string> tag_list(const char* const* tags, size_t count) {
+  if (std::count(tags, tags + count, nullptr) > 0) throw Error(ErrorCode::invalid_argument, "one of `tags` is null");
+  return {tags, tags + count};
+}
+
 }  // namespace
 
 // This and warmalloc_free are the hot path: one atomic load, and then the allocator's inlined cache hit.
@@ -181,4 +202,22 @@ int warmalloc_reset_peak_stats(int device) {
 
 int warmalloc_get_memory_info(warmalloc_memory_info* out, size_t size, int device) {
   return fill(out, size, [&] { return to_c(warmalloc::memory_info(device)); });
+}
+
+int warmalloc_begin_tag(const char* name, int keep_contents) {
+  if (name == nullptr) return fail(WARMALLOC_INVALID_ARGUMENT, "warmalloc_begin_tag: `name` is null");
+  return run([&] { warmalloc::begin_tag(name, keep_contents != 0); });
+}
+
+int warmalloc_end_tag() { return run(warmalloc::end_tag); }
+
+int warmalloc_sleep(const char* const* tags, size_t count, warmalloc_sleep_report* out, size_t size) {
+  const auto sleep = [&] {
+    return to_c(tags != nullptr ? warmalloc::sleep(tag_list(tags, count)) : warmalloc::sleep());
+  };
+  return out != nullptr ? fill(out, size, sleep) : run(sleep);
+}
+
+int warmalloc_wake(const char* const* tags, size_t count) {
+  return run([&] { tags != nullptr ? warmalloc::wake(tag_list(tags, count)) : warmalloc::wake(); });
 }

@@ -33,6 +33,12 @@ Settings& settings() {
   return instance;
 }
 
+// What a new allocator starts with.
+Tags& tags() {
+  static auto& instance = *new Tags;
+  return instance;
+}
+
 // Returns the first allocator for which `accepts` holds, or null.
 template <class Predicate>
 Allocator* find_if(const Predicate& accepts) {
@@ -114,6 +120,7 @@ void open_to_peer(Allocator& owner, int peer) noexcept {
 void make(int device, std::shared_ptr<Device> opened, const Options& options, Flags flags) {
   auto made = std::make_unique<Allocator>(std::move(opened), options);
   if (warmup) made->set_warmup(*warmup);
+  Core::of(*made).inherit_tags(tags());
 
   // Nothing fails from here on.
   Allocator* allocator = made.release();
@@ -206,6 +213,23 @@ void set_warmup(bool on) {
   }
   // Unlocked, since a strategy may wait for its streams.
   for_each([&](Allocator& allocator) { allocator.set_warmup(on); });
+}
+
+void begin_tag(const std::string& name, bool keep_contents) {
+  const std::lock_guard lock(mutex);
+  tags().begin(name, keep_contents);
+  for_each([&](Allocator& allocator) { allocator.begin_tag(name, keep_contents); });
+}
+
+void end_tag() {
+  const std::lock_guard lock(mutex);
+  tags().end();
+  for_each([](Allocator& allocator) { allocator.end_tag(); });
+}
+
+std::vector<std::string> tag_names() {
+  const std::lock_guard lock(mutex);
+  return tags().names();
 }
 
 void flush_traces() noexcept {

@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
+#include <string>
 #include <vector>
 
 #include "allocator/core.h"
@@ -43,6 +44,9 @@ MemoryInfo memory_info(int device);
 Flags flags();
 void set_flags(const Flags& changes);
 void set_warmup(bool on);
+void begin_tag(const std::string& name, bool keep_contents);
+void end_tag();
+std::vector<std::string> tag_names();
 void flush_traces() noexcept;
 
 // Logs the misuse, and returns the same text, which lasts until the thread's next call.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "strategy/context.h"
+#include "strategy/tag.h"
 #include "strategy/work.h"
 #include "warmalloc/stats.h"
 
@@ -72,6 +73,10 @@ class Arena {
 
   const std::shared_ptr<Timeline>& timeline() const { return timeline_; }
   PoolId pool() const { return pool_; }
+  Tag tag() const { return tag_; }
+  void set_tag(Tag tag) { tag_ = tag; }
+  // Whether the policy has made it, as against a pool or a tag.
+  bool is_strategys() const { return pool_ == PoolId::none && tag_ == Tag{}; }
 
  protected:
   Context& context() const { return context_; }
@@ -80,6 +85,7 @@ class Arena {
   Context& context_;
   std::shared_ptr<Timeline> timeline_;
   PoolId pool_;
+  Tag tag_;
 };
 
 // A strategy: it makes each stream's arena, and holds what they share.

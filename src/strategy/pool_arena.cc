@@ -87,7 +87,8 @@ class MappedPoolArena final : public Arena {
         if (!is_free(block) || block->heap->family() != Heap::Family::large) continue;
         if (block->size < size || block->freed_at > block->heap->timeline().done) continue;
         Range run;
-        context().memory.pages.for_each_movable(block->range(), [&](Range place, const Extent& /*extent*/) {
+        context().memory.pages.for_each_movable(block->range(), [&](Range place, const Extent& extent) {
+          if (extent.state == ExtentState::asleep) return true;
           run = {place.begin, place.end == run.begin ? run.end : place.end};
           return run.size() < size;
         });
@@ -124,6 +125,7 @@ class ChunkPoolArena final : public ChunkArena {
   Answer grow(std::size_t size, Leeway leeway) override {
     if (!leeway.is_short || !can_improvise()) return add_chunk(size, size);
     if (mapped_ == nullptr) mapped_ = std::make_unique<MappedPoolArena>(context(), timeline(), pool());
+    mapped_->set_tag(tag());
     return mapped_->grow(size, leeway);
   }
 

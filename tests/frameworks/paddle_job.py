@@ -21,9 +21,17 @@ def be_refused():
         return str(error)
 
 
+def sleep_and_wake():
+    live = warmalloc.allocated()
+    report = warmalloc.sleep()
+    held = warmalloc.reserved()
+    warmalloc.wake()
+    return {"live": live, "saved": report.saved, "held": held}
+
+
 # They come one a step, when weights and the optimiser's state are live and the plan is in use. What each returns is
 # printed under its name.
-DISTURBANCES = {"empty_cache": warmalloc.empty_cache, "refusal": be_refused}
+DISTURBANCES = {"empty_cache": warmalloc.empty_cache, "refusal": be_refused, "sleep": sleep_and_wake}
 
 train.load_extension(Path(sys.argv[1], "cpu_place.cc")).use_warmalloc()
 steps = train.train()

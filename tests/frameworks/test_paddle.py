@@ -54,6 +54,12 @@ def test_losses_are_the_same_through_moves_a_plan_an_emptied_cache_and_a_refusal
     assert tight["stats"]["planned_requests"] > 0
 
 
+def test_losses_are_the_same_through_a_sleep(native, tight):
+    assert tight["sleep"]["held"] == 0
+    assert tight["sleep"]["saved"] >= tight["sleep"]["live"] > MIB
+    assert tight["losses"] == native["losses"]
+
+
 def test_a_shortage_is_a_memory_error_with_warmallocs_message(tight):
     assert "out of memory on device 0: requested 4.00 GiB" in tight["refusal"]
 

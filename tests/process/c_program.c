@@ -34,6 +34,32 @@ static void train(int steps) {
   }
 }
 
+static void sleep_and_wake(void) {
+  const char* const tags[] = {"kv_cache", NULL};
+  void* cache = NULL;
+  void* other = NULL;
+  warmalloc_sleep_report report;
+  const int is_planned = strcmp(current_stats().strategy, "planned") == 0;
+  CHECK(warmalloc_begin_tag("kv_cache", 0) == WARMALLOC_OK);
+  CHECK(warmalloc_malloc(&cache, 32 * MIB, 0, NULL) == WARMALLOC_OK);
+  CHECK(warmalloc_end_tag() == WARMALLOC_OK);
+  CHECK(warmalloc_malloc(&other, 32 * MIB, 0, NULL) == WARMALLOC_OK);
+
+  CHECK(warmalloc_end_tag() == WARMALLOC_INVALID_ARGUMENT &&
+        warmalloc_begin_tag(NULL, 1) == WARMALLOC_INVALID_ARGUMENT);
+  CHECK(warmalloc_sleep(tags, 2, NULL, 0) == WARMALLOC_INVALID_ARGUMENT);
+  CHECK(warmalloc_sleep(tags, 1, &report, 0) == WARMALLOC_INVALID_ARGUMENT && current_stats().asleep == 0);
+  CHECK(warmalloc_sleep(tags, 1, &report, sizeof report) == WARMALLOC_OK);
+  CHECK(report.released == 32 * MIB && report.saved == 0 && report.unreleased == 0);
+
+  CHECK(warmalloc_sleep(NULL, 0, &report, sizeof report) == WARMALLOC_OK);
+  CHECK(report.unreleased == current_stats().reserved && report.saved == (is_planned ? 32 * MIB : 0));
+  CHECK(is_planned ? report.unreleased == 0 : strstr(report.reasons, "no mapped memory") != NULL);
+  CHECK(warmalloc_free(other) == WARMALLOC_OK && warmalloc_malloc(&other, 1, 0, NULL) == WARMALLOC_ASLEEP);
+  CHECK(warmalloc_wake(NULL, 0) == WARMALLOC_OK && current_stats().asleep == 0);
+  CHECK(warmalloc_free(cache) == WARMALLOC_OK);
+}
+
 int main(int argc, char** argv) {
   void* block = &block;
   warmalloc_memory_info memory;
@@ -51,6 +77,8 @@ int main(int argc, char** argv) {
   CHECK(warmalloc_malloc(&block, 512 * MIB, 0, NULL) == WARMALLOC_OUT_OF_MEMORY && block == NULL);
   CHECK(strstr(warmalloc_last_error(), "512") != NULL);
   CHECK(warmalloc_free(&block) == WARMALLOC_INVALID_POINTER);
+
+  sleep_and_wake();
 
   CHECK(warmalloc_empty_cache() == WARMALLOC_OK && warmalloc_reset_peak_stats(0) == WARMALLOC_OK);
   CHECK(current_stats().max_reserved == 0);

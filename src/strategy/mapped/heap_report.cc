@@ -98,7 +98,7 @@ void Heap::check() const {
 
       std::size_t mapped = 0;
       pages.for_each_in(block->range(), [&](Range place, const Extent& extent) {
-        const bool counts = is_hole(block) || extent.state == ExtentState::mapped;
+        const bool counts = is_hole(block) || extent.state != ExtentState::lost;
         mapped += counts ? intersection(place, block->range()).size() : 0;
         return true;
       });

@@ -82,6 +82,7 @@ Block* PlannedArena::take_best_fit(std::size_t size) {
 Block* PlannedArena::book(Block* block) {
   if (block == nullptr) return nullptr;
   weight_sizes_.note_request(block->size, track().history().live());
+  large_bytes_booked_ += block->size;
   track().book(block);
   return block;
 }

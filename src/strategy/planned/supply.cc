@@ -1,6 +1,7 @@
 #include "strategy/planned/supply.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 #include <vector>
 
@@ -176,7 +177,12 @@ Answer Supply::back(const Window& window, bool is_short) {
   const std::size_t missing =
       remap->claim(need_.heap, window, need_.leeway.is_short ? memory_.page_size() : extent_size, bounds);
   if (!context_.frozen() && context_.options.page_moves) move_extents(*remap, missing, is_short);
-  remap->back(extent_size, need_.leeway.is_short || memory_.quota.on_host().current() > 0, need_.deliver);
+  // Weights stay, so larger extents within them pin nothing, and a sleep has fewer to unmap.
+  const bool is_weight = is_large() && !is_short && need_.arena.is_loading();
+  const std::size_t for_weights =
+      std::bit_floor(std::min(context_.tuning.known_extent, (need_.heap.held() + missing) / 256));
+  remap->back(std::max(extent_size, is_weight ? for_weights : 0),
+              need_.leeway.is_short || memory_.quota.on_host().current() > 0, need_.deliver);
 
   if (need_.slot && track.planner().state() == PlanState::backing) {
     if (shared_.budget.has_flushed()) remap->reason = "empty_cache gives back memory that the next step needs again";

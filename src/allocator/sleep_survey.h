@@ -1,0 +1,33 @@
+// Which memory belongs to the tags that are to sleep or wake.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "allocator/arenas.h"
+#include "allocator/live_table.h"
+#include "allocator/sleep_work.h"
+#include "allocator/tags.h"
+#include "warmalloc/sleep.h"
+
+namespace warmalloc::internal {
+
+// Adjacent extents of one tag and pool, within one reservation of addresses.
+struct Run {
+  Range range;
+  Tag tag;
+  PoolId pool = PoolId::none;
+};
+
+// In ascending order, those of the tags' device extents that are in `state` and not pinned.
+std::vector<Run> find_runs(const Context& context, const TagNames& names, ExtentState state);
+
+// The parts of the runs whose contents have to outlast a sleep.
+RangesByTag contents_of(const std::vector<Run>& runs, const Context& context, const Pools& pools,
+                        const LiveTable& live);
+
+// What the tags still hold on the device. `failure` is why the driver has not taken all that it was offered.
+std::vector<Unreleased> find_unreleased(const Context& context, const Arenas& arenas, const TagNames& names,
+                                        const std::string& failure);
+
+}  // namespace warmalloc::internal

@@ -1,0 +1,47 @@
+// The tags' names, which of them are asleep, and which tag each thread's requests get.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/btree_set.h"
+#include "absl/container/flat_hash_map.h"
+#include "strategy/tag.h"
+#include "warmalloc/sleep.h"
+
+namespace warmalloc::internal {
+
+using TagNames = absl::btree_set<TagName>;
+// The tags that a caller has asked for. Without a list it means all.
+using TagChoice = std::optional<std::vector<std::string>>;
+
+class Tags {
+ public:
+  // For the calling thread. They throw Error(invalid_argument).
+  void begin(const std::string& name, bool keep_contents);
+  void end();
+  Tag current() const { return open_.empty() ? Tag{} : innermost(); }
+
+  // Whether every request is sure to be untagged and allowed.
+  bool are_dormant() const { return open_.empty() && !is_asleep(TagName::untagged); }
+  const std::vector<std::string>& names() const { return names_; }
+  // It leaves out the names that it does not know.
+  TagNames find(const TagChoice& choice) const;
+
+  const TagNames& asleep() const { return asleep_; }
+  void set_asleep(TagNames names) { asleep_ = std::move(names); }
+  bool is_asleep(TagName name) const { return !asleep_.empty() && asleep_.contains(name); }
+  // Throws Error(asleep), which says that `action` cannot be done.
+  void require_awake(TagName name, const char* action) const;
+
+ private:
+  Tag innermost() const;
+
+  std::vector<std::string> names_{kDefaultTag};
+  TagNames asleep_;
+  absl::flat_hash_map<std::uint64_t, std::vector<Tag>> open_;  // By thread, outermost first. None is empty.
+};
+
+}  // namespace warmalloc::internal

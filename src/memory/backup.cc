@@ -1,0 +1,43 @@
+#include "memory/backup.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace warmalloc::internal {
+
+Backup::Backup(Driver& driver, std::vector<Range> pieces) : driver_(driver), pieces_(std::move(pieces)) {
+  for (const Range piece : pieces_) size_ += piece.size();
+}
+
+Backup::~Backup() {
+  if (host_ != nullptr) driver_.tear_down([&] { return driver_.call(&Device::free_pinned, host_); });
+}
+
+DeviceStatus Backup::allocate() noexcept { return driver_.call(&Device::allocate_pinned, size_, host_); }
+
+DeviceStatus Backup::save() noexcept {
+  auto* copy = static_cast<std::byte*>(host_);
+  for (const Range piece : pieces_) {
+    const DeviceStatus status = driver_.call(&Device::copy_to_host, copy, piece.begin, piece.size());
+    if (!status.ok()) return status;
+    copy += piece.size();
+  }
+  return {};
+}
+
+DeviceStatus Backup::restore(const std::vector<Range>& wanted) const noexcept {
+  const auto* copy = static_cast<const std::byte*>(host_);
+  for (const Range piece : pieces_) {
+    for (auto range = std::ranges::upper_bound(wanted, piece.begin, {}, &Range::end);
+         range != wanted.end() && range->begin < piece.end; ++range) {
+      const Range part = intersection(piece, *range);
+      const DeviceStatus status =
+          driver_.call(&Device::copy_from_host, part.begin, copy + (part.begin - piece.begin), part.size());
+      if (!status.ok()) return status;
+    }
+    copy += piece.size();
+  }
+  return {};
+}
+
+}  // namespace warmalloc::internal

@@ -1,0 +1,53 @@
+// Tags, sleep and wake for all the process-wide allocators.
+#include "warmalloc/sleep.h"
+
+#include "allocator/sleep_together.h"
+#include "process/registry.h"
+
+namespace warmalloc {
+namespace {
+
+namespace registry = internal::registry;
+using Change = internal::Sleep::Change;
+
+SleepReport change_all(Change change, const internal::TagChoice& choice) {
+  std::vector<internal::Core*> cores;
+  for (const int device : registry::active_devices()) cores.push_back(registry::find_core(device));
+  return internal::change_together(cores, change, choice, registry::tag_names());
+}
+
+}  // namespace
+
+const char* to_string(Unreleased::Cause cause) noexcept {
+  switch (cause) {
+    case Unreleased::Cause::shared: return "shared";
+    case Unreleased::Cause::chunk_pool: return "chunk_pool";
+    case Unreleased::Cause::strategy: return "strategy";
+    case Unreleased::Cause::driver: return "driver";
+  }
+  return "unknown";
+}
+
+void begin_tag(const std::string& name, bool keep_contents) { registry::begin_tag(name, keep_contents); }
+void end_tag() { registry::end_tag(); }
+
+SleepReport sleep() { return change_all(Change::sleep, std::nullopt); }
+SleepReport sleep(const std::vector<std::string>& tags) { return change_all(Change::sleep, tags); }
+void wake() { change_all(Change::wake, std::nullopt); }
+void wake(const std::vector<std::string>& tags) { change_all(Change::wake, tags); }
+
+TagScope::TagScope(const std::string& name, bool keep_contents) { begin_tag(name, keep_contents); }
+
+TagScope::TagScope(Allocator& allocator, const std::string& name, bool keep_contents) : allocator_(&allocator) {
+  allocator.begin_tag(name, keep_contents);
+}
+
+TagScope::~TagScope() {
+  try {
+    allocator_ != nullptr ? allocator_->end_tag() : end_tag();
+  } catch (const std::exception& error) {
+    internal::Log(LogLevel::error).write(LogLevel::error, "%s", error.what());
+  }
+}
+
+}  // namespace warmalloc

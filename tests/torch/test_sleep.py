@@ -1,0 +1,120 @@
+"""Sleep and wake under PyTorch. The stand-in runs no kernels, but it does carry out copies."""
+
+import ctypes
+
+import pytest
+import torch
+from torch_support import MIB, block, held, is_mapped, standin
+
+import warmalloc
+
+SIZE = 8 * MIB
+
+
+@pytest.fixture(autouse=True)
+def _wake_up():
+    yield
+    warmalloc.wake()
+    assert standin.nullgpu_take_fault() == 0
+
+
+def noise(size=SIZE):
+    return torch.randint(256, (size,), dtype=torch.uint8)
+
+
+def test_tensors_keep_their_addresses_and_values_on_every_device():
+    values = [noise(size) for size in (3, 100_000, SIZE + 1)]
+    tensors = [value.to(device) for device in ("cuda:0", "cuda:1") for value in values]
+    allocated = torch.cuda.memory_allocated()
+
+    assert warmalloc.sleep().unreleased == ()
+    assert held(0) == held(1) == torch.cuda.memory_reserved() == 0
+    assert torch.cuda.memory_allocated() == allocated
+    assert "Allocated memory" in torch.cuda.memory_summary()
+
+    warmalloc.wake()
+    assert all(torch.equal(tensor.cpu(), value) for tensor, value in zip(tensors, values * 2, strict=True))
+    assert torch.cuda.memory_reserved() == held()
+
+
+def test_weights_wake_and_are_updated_before_the_cache_wakes():
+    with warmalloc.tag("weights"):
+        model = torch.nn.Linear(1024, 1024).cuda()
+    with warmalloc.tag("kv_cache", keep_contents=False):
+        cache = block(256 * MIB)
+    assert warmalloc.sleep().saved < 5 * MIB
+
+    warmalloc.wake(["weights"])
+    update = torch.nn.Linear(1024, 1024).state_dict()
+    model.load_state_dict({name: value.cuda() for name, value in update.items()})
+    assert not is_mapped(cache.data_ptr())
+    warmalloc.wake(["kv_cache"])
+    assert is_mapped(cache.data_ptr())
+    assert torch.equal(model.weight.cpu(), update["weight"])
+
+
+def test_a_captured_graph_replays_as_before():
+    source, result = noise().cuda(), block(SIZE)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result.copy_(source.clone())
+    assert warmalloc.sleep().unreleased == ()
+    assert held() == 0
+    torch.cuda.empty_cache()
+
+    warmalloc.wake()
+    value = noise()
+    source.copy_(value)
+    graph.replay()
+    assert torch.equal(result.cpu(), value)
+
+
+def test_a_graph_that_was_captured_under_a_tag_sleeps_with_it():
+    graph = torch.cuda.CUDAGraph()
+    with warmalloc.tag("graphs", keep_contents=False), torch.cuda.graph(graph):
+        output = block(SIZE)
+    assert warmalloc.sleep(["graphs"]).saved == 0
+    assert not is_mapped(output.data_ptr())
+
+
+def test_a_tensor_can_be_freed_while_asleep_but_not_made():
+    tensor = block(256 * MIB)
+    warmalloc.sleep()
+    with pytest.raises(RuntimeError, match="is asleep"):
+        block(1)
+    del tensor
+    warmalloc.wake()
+    assert held() < 256 * MIB
+
+
+def test_a_sleep_during_a_capture_is_refused_and_the_capture_goes_on():
+    source = noise().cuda()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        with pytest.raises(warmalloc.UnsupportedError, match="while a graph is being captured"):
+            warmalloc.sleep()
+        output = source.clone()
+    graph.replay()
+    assert torch.equal(output.cpu(), source.cpu())
+
+
+def test_a_wake_beside_a_neighbour_can_be_retried():
+    value = noise()
+    tensor = value.cuda()
+    warmalloc.sleep()
+    assert standin.nullgpu_set_neighbour(0, ctypes.c_size_t(warmalloc.memory_info().free - 2 * MIB)) == 0
+    try:
+        with pytest.raises(warmalloc.OutOfMemoryError, match="Nothing is lost"):
+            warmalloc.wake()
+    finally:
+        standin.nullgpu_set_neighbour(0, ctypes.c_size_t(0))
+    warmalloc.wake()
+    assert torch.equal(tensor.cpu(), value)
+
+
+def test_a_mem_pool_stays_and_is_reported():
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        tensor = block(64 * MIB)
+    assert [(part.cause, part.size) for part in warmalloc.sleep().unreleased] == [("chunk_pool", 64 * MIB)]
+    assert is_mapped(tensor.data_ptr())
