@@ -243,7 +243,9 @@ void Core::retire_stream(Stream stream) {
 
 PoolId Core::create_pool(PoolKind kind) {
   const Locked locked(lock_);
-  return pools_.create(kind);
+  const PoolId pool = pools_.create(kind);
+  if (recorder_ != nullptr && kind == PoolKind::graph) recorder_->graph_pool_created(pool);
+  return pool;
 }
 
 void Core::begin_capture(PoolId pool, Allocator::StreamFilter filter, std::optional<Stream> stream) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "replay/pytorch/caching_allocator.h"
 #include "replay/replayer.h"
 #include "warmalloc/allocator.h"
@@ -26,17 +27,18 @@ class OwnAllocator final : public Subject {
   }
 
   void* allocate(std::size_t bytes, Stream stream, std::uint32_t pool) override {
-    wanted_pool_ = pool;
-    void* block = allocator_.allocate(bytes, stream);
-    wanted_pool_ = 0;
-    return block;
+    if (pool == 0) return allocator_.allocate(bytes, stream);
+    allocator_.begin_routing(id_of(pool), [](Stream) { return true; });
+    const absl::Cleanup close = [&] { allocator_.end_routing(id_of(pool)); };
+    return allocator_.allocate(bytes, stream);
   }
   void deallocate(void* pointer) override { allocator_.deallocate(pointer); }
   void record_stream(void* pointer, Stream stream) override { allocator_.record_stream(pointer, stream); }
   void set_warmup(bool on) override { allocator_.set_warmup(on); }
   void empty_cache(std::size_t keep_bytes) override { allocator_.empty_cache(keep_bytes); }
+  void create_graph_pool(std::uint32_t pool) override { pools_[pool] = allocator_.create_pool(PoolKind::graph); }
   void begin_capture(std::uint32_t pool) override {
-    allocator_.begin_capture(id_of(pool), [this, pool](Stream) { return wanted_pool_ == pool; });
+    allocator_.begin_capture(id_of(pool), [](Stream) { return false; });
   }
   void end_capture(std::uint32_t pool) override { allocator_.end_capture(id_of(pool)); }
   void release_pool(std::uint32_t pool) override { allocator_.release_pool(id_of(pool)); }
@@ -49,7 +51,6 @@ class OwnAllocator final : public Subject {
     return pools_[pool];
   }
 
-  std::uint32_t wanted_pool_ = 0;  // Read by the allocator's capture filters.
   Allocator allocator_;
   std::vector<PoolId> pools_;
 };

@@ -90,6 +90,7 @@ class Replayer {
       case Kind::warmup_on:
       case Kind::warmup_off: set_warmup(event.kind == Kind::warmup_on); break;
       case Kind::empty_cache: subject_.empty_cache(event.bytes); break;
+      case Kind::graph_pool: subject_.create_graph_pool(pool(event)); break;
       case Kind::begin_capture: subject_.begin_capture(pool(event)); break;
       case Kind::end_capture: subject_.end_capture(pool(event)); break;
       case Kind::release_pool: subject_.release_pool(pool(event)); break;

@@ -23,6 +23,7 @@ class Subject {
   virtual void record_stream(void* pointer, Stream stream) = 0;
   virtual void set_warmup(bool on) = 0;
   virtual void empty_cache(std::size_t keep_bytes) = 0;
+  virtual void create_graph_pool(std::uint32_t /*pool*/) {}
   virtual void begin_capture(std::uint32_t pool) = 0;
   virtual void end_capture(std::uint32_t pool) = 0;
   virtual void release_pool(std::uint32_t pool) = 0;

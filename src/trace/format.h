@@ -19,6 +19,7 @@ inline constexpr std::string_view kEmptyCache = "empty_cache";
 // Since version 2.
 inline constexpr std::string_view kWarmupOn = "warmup_on";
 inline constexpr std::string_view kWarmupOff = "warmup_off";
+inline constexpr std::string_view kGraphPool = "graph_pool";
 inline constexpr std::string_view kBeginCapture = "begin_capture";
 inline constexpr std::string_view kEndCapture = "end_capture";
 inline constexpr std::string_view kReleasePool = "release_pool";

@@ -73,6 +73,7 @@ class FileRecorder final : public Recorder {
   void used(std::uint64_t id, std::uint32_t stream) noexcept override { add(trace_format::kUse, {id, kBlank, stream}); }
   void warmup_set(bool on) noexcept override { add(on ? trace_format::kWarmupOn : trace_format::kWarmupOff, {}); }
   void cache_emptied(std::size_t keep_bytes) noexcept override { add(trace_format::kEmptyCache, {kBlank, keep_bytes}); }
+  void graph_pool_created(PoolId pool) noexcept override { add_pool_event(trace_format::kGraphPool, pool); }
   void capture_begun(PoolId pool) noexcept override { add_pool_event(trace_format::kBeginCapture, pool); }
   void capture_ended(PoolId pool) noexcept override { add_pool_event(trace_format::kEndCapture, pool); }
   void pool_released(PoolId pool) noexcept override { add_pool_event(trace_format::kReleasePool, pool); }

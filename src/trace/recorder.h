@@ -23,6 +23,8 @@ class Recorder {
   // Only for calls of set_warmup: a strategy that ends warmup by itself will do so again in a replay.
   virtual void warmup_set(bool on) noexcept = 0;
   virtual void cache_emptied(std::size_t keep_bytes) noexcept = 0;
+  // Any pool that is not announced so is made of chunks.
+  virtual void graph_pool_created(PoolId pool) noexcept = 0;
   virtual void capture_begun(PoolId pool) noexcept = 0;
   virtual void capture_ended(PoolId pool) noexcept = 0;
   virtual void pool_released(PoolId pool) noexcept = 0;

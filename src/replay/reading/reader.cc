@@ -172,6 +172,8 @@ class Reader {
       builder_.add(Kind::warmup_on);
     } else if (is_word(event, trace_format::kWarmupOff)) {
       builder_.add(Kind::warmup_off);
+    } else if (is_word(event, trace_format::kGraphPool)) {
+      builder_.add_pool_event(Kind::graph_pool, table_.count(kPool));
     } else if (is_word(event, trace_format::kBeginCapture)) {
       builder_.add_pool_event(Kind::begin_capture, table_.count(kPool));
     } else if (is_word(event, trace_format::kEndCapture)) {

@@ -26,9 +26,7 @@ void TraceBuilder::expect(std::size_t events) {
 void TraceBuilder::allocate(std::uint64_t block, std::uint64_t bytes, std::uint64_t stream, std::uint64_t pool) {
   TraceEvent event = allocation(bytes, stream);
   event.pool = pool_number(pool);
-  if (pool != 0 && pool_states_[event.pool] != PoolState::capturing) {
-    throw BadInput("pool %d is allocated from outside a capture", pool);
-  }
+  if (pool != 0 && pool_states_[event.pool] == PoolState::released) throw BadInput("pool %d has been released", pool);
   if (bytes > 0) {
     if (spare_slots_.empty()) spare_slots_.push_back(static_cast<std::uint32_t>(trace_.slots++));
     event.slot = spare_slots_.back();
@@ -77,6 +75,7 @@ void TraceBuilder::add(Kind kind, std::uint64_t bytes) {
 
 void TraceBuilder::add_pool_event(Kind kind, std::uint64_t pool) {
   if (pool == 0) throw BadInput("pool 0 is not a private pool");
+  if (kind == Kind::graph_pool && pools_.contains(pool)) throw BadInput("pool %d is already in use", pool);
   const std::uint32_t number = pool_number(pool);
   PoolState& state = pool_states_[number];
   if (state == PoolState::released) throw BadInput("pool %d has been released", pool);
