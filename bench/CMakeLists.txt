@@ -9,3 +9,7 @@ foreach(source ${sources})
   target_compile_definitions(${name} PRIVATE WARMALLOC_TRACES_DIR="${PROJECT_SOURCE_DIR}/bench/traces")
   target_link_libraries(${name} PRIVATE warmalloc_objects benchmark::benchmark benchmark::benchmark_main)
 endforeach()
+
+add_executable(ablation ablation.cc)
+target_compile_definitions(ablation PRIVATE WARMALLOC_TRACES_DIR="${PROJECT_SOURCE_DIR}/bench/traces")
+target_link_libraries(ablation PRIVATE warmalloc_objects)

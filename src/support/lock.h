@@ -16,7 +16,7 @@ namespace warmalloc::internal {
 class ABSL_LOCKABLE Lock {
  public:
   void lock() noexcept ABSL_EXCLUSIVE_LOCK_FUNCTION() {
-    if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
+    if (is_starving_.load(std::memory_order_relaxed) || held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
       lock_slow();
     }
   }
@@ -24,19 +24,28 @@ class ABSL_LOCKABLE Lock {
   void unlock() noexcept ABSL_UNLOCK_FUNCTION() { held_.store(false, std::memory_order_release); }
 
  private:
+  bool try_lock() noexcept {
+    return !held_.load(std::memory_order_relaxed) && !held_.exchange(true, std::memory_order_acquire);
+  }
+
+  // It spins briefly, since yielding could lose the core for a whole time slice. A busy thread holds the lock nearly
+  // all the time, so polls would seldom find it free: one who has polled in vain for a while makes newcomers wait.
   [[gnu::noinline]] void lock_slow() noexcept {
-    constexpr int kYields = 16;
-    for (int round = 0; held_.load(std::memory_order_relaxed) || held_.exchange(true, std::memory_order_acquire);) {
-      if (round < kYields) {
-        ++round;
-        std::this_thread::yield();
-      } else {
-        std::this_thread::sleep_for(std::chrono::microseconds(50));
-      }
+    constexpr std::chrono::microseconds kSpin{5};
+    constexpr std::chrono::microseconds kNap{50};
+    constexpr int kNapsWhenStarving = 3;
+    if (is_starving_.load(std::memory_order_relaxed)) std::this_thread::sleep_for(2 * kNap);
+    const auto spin_until = std::chrono::steady_clock::now() + kSpin;
+    for (int naps = 0; !try_lock();) {
+      if (naps == 0 && std::chrono::steady_clock::now() < spin_until) continue;
+      if (++naps >= kNapsWhenStarving) is_starving_.store(true, std::memory_order_relaxed);
+      std::this_thread::sleep_for(kNap);
     }
+    is_starving_.store(false, std::memory_order_relaxed);
   }
 
   std::atomic<bool> held_ = false;
+  std::atomic<bool> is_starving_ = false;
 };
 
 class ABSL_SCOPED_LOCKABLE Locked {

@@ -30,6 +30,7 @@ std::size_t Remap::claim(Heap& heap, const Window& window, std::size_t unit, Ran
 std::size_t Remap::evict(Heap& heap, std::size_t bytes, const Eviction& which) {
   if (bytes == 0) return 0;
   std::vector<std::pair<Block*, Range>> chosen;
+  std::vector<Range> extents;
   std::size_t total = 0;
   std::size_t visited = 0;
   heap.free_blocks().for_each_fit(context_.memory.page_size(), [&](Block* block) {
@@ -37,7 +38,12 @@ std::size_t Remap::evict(Heap& heap, std::size_t bytes, const Eviction& which) {
     context_.memory.pages.for_each_movable(block->range(), [&](Range place, const Extent& extent) {
       const bool is_kept = which.keep != nullptr && which.keep->overlaps(place);
       if (is_kept || (extent.kind == Extent::Kind::host && !which.on_host_too)) return true;
-      chosen.emplace_back(block, place);
+      if (!chosen.empty() && chosen.back().first == block && chosen.back().second.begin == place.end) {
+        chosen.back().second.begin = place.begin;
+      } else {
+        chosen.emplace_back(block, place);
+      }
+      extents.push_back(place);
       total += extent.size;
       return total < bytes;
     });
@@ -48,10 +54,10 @@ std::size_t Remap::evict(Heap& heap, std::size_t bytes, const Eviction& which) {
   Tick tick{};
   for (const auto& [block, place] : chosen) {
     tick = std::max(tick, block->freed_at);
-    transaction_.vacate(place);
     evicted_.push_back(heap.claim(block, place));
   }
-  extents_evicted_ += chosen.size();
+  for (const Range place : extents) transaction_.vacate(place);
+  extents_evicted_ += extents.size();
   if (tick > heap.timeline().done) tickets.push_back({heap.owner().timeline(), tick});
   return total;
 }

@@ -1,0 +1,126 @@
+// Long and adversarial jobs, for the heuristics that the shipped traces are too short or too tame to need.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "support/units.h"
+#include "warmalloc/trace.h"
+
+namespace warmalloc::bench {
+
+struct Job {
+  std::string name;
+  Trace trace;
+};
+
+class Script {
+ public:
+  using Kind = TraceEvent::Kind;
+  static constexpr std::size_t kMiB = internal::kMiB;
+
+  std::uint32_t allocate(std::size_t bytes) {
+    const auto slot = static_cast<std::uint32_t>(trace_.slots++);
+    trace_.events.push_back({.bytes = bytes, .slot = slot});
+    return slot;
+  }
+  void free(std::uint32_t slot) { trace_.events.push_back({.slot = slot, .kind = Kind::free}); }
+
+  // Best fit leaves gaps between the activations that the large blocks at the peak do not fit into.
+  void pass(std::size_t batch) {
+    std::vector<std::uint32_t> activations;
+    for (std::size_t layer = 0; layer < 48; ++layer) {
+      const std::uint32_t scratch = allocate(batch * 4 * kMiB + layer % 5 * kMiB);
+      activations.push_back(allocate(batch * 6 * kMiB));
+      free(scratch);
+    }
+    const std::uint32_t logits = allocate(batch * 40 * kMiB);
+    activations.push_back(allocate(batch * 80 * kMiB));
+    free(logits);
+    free(allocate(batch * 60 * kMiB));
+    for (; !activations.empty(); activations.pop_back()) free(activations.back());
+  }
+
+  // Warmup ends after the third.
+  void end_step() {
+    trace_.events.push_back({.kind = Kind::step});
+    if (++steps_ == 3) trace_.events.push_back({.kind = Kind::warmup_off});
+  }
+
+  void steps(int count, std::size_t batch) {
+    for (int index = 0; index < count; ++index) {
+      pass(batch);
+      end_step();
+    }
+  }
+
+  Job finish(std::string name) { return {std::move(name), std::exchange(trace_, {})}; }
+
+ private:
+  Trace trace_;
+  int steps_ = 0;
+};
+
+inline std::vector<Job> generated_jobs() {
+  constexpr std::size_t kMiB = Script::kMiB;
+  std::vector<Job> jobs;
+
+  Script epochs;
+  for (int epoch = 0; epoch < 6; ++epoch) {
+    epochs.steps(12, 16);
+    epochs.steps(24, 9);
+  }
+  jobs.push_back(epochs.finish("long evaluations"));
+
+  Script growth;
+  growth.steps(8, 16);
+  growth.steps(40, 24);
+  jobs.push_back(growth.finish("a batch that grows for good"));
+
+  // Gradient buckets are rebuilt midway through the second step.
+  Script buckets;
+  for (int step = 0; step < 10; ++step) {
+    if (step < 2) buckets.free(buckets.allocate(25 * kMiB));
+    buckets.steps(1, 16);
+  }
+  jobs.push_back(buckets.finish("first steps that differ"));
+
+  // It goes through many equal parameters, one at a time.
+  Script optimizer;
+  for (int step = 0; step < 10; ++step) {
+    optimizer.pass(16);
+    for (int parameter = 0; parameter < 150; ++parameter) {
+      const std::uint32_t update = optimizer.allocate(12 * kMiB);
+      optimizer.free(optimizer.allocate(12 * kMiB + 512));
+      optimizer.free(update);
+    }
+    optimizer.end_step();
+  }
+  jobs.push_back(optimizer.finish("an optimizer's long loop"));
+
+  Script outputs;
+  std::uint32_t output = outputs.allocate(1024 * kMiB);
+  for (int step = 0; step < 12; ++step) {
+    const std::uint32_t next = outputs.allocate(1024 * kMiB);
+    outputs.pass(16);
+    outputs.free(std::exchange(output, next));
+    outputs.end_step();
+  }
+  jobs.push_back(outputs.finish("an output that is kept"));
+
+  Script scalars;
+  std::vector<std::uint32_t> temporaries;
+  for (int index = 0; index < 2048; ++index) {
+    temporaries.push_back(scalars.allocate(1000 * 1024));
+    scalars.allocate(512);
+  }
+  for (const std::uint32_t slot : temporaries) scalars.free(slot);
+  scalars.allocate(2048 * kMiB);
+  jobs.push_back(scalars.finish("scalars that are kept"));
+  return jobs;
+}
+
+}  // namespace warmalloc::bench
