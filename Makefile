@@ -9,7 +9,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHE
 build = $(configure) && cmake --build --preset $(1)
 
 .NOTPARALLEL:
-.PHONY: all demo wheel test test-torch test-frameworks test-install test-no-cuda test-gpu-check gpu-check-bundle lint lint-torch format docs sanitize asan tsan fuzz bench figures clean
+.PHONY: all demo wheel test test-torch test-frameworks test-install test-no-cuda test-gpu-check gpu-check-bundle lint lint-torch format docs sanitize asan tsan fuzz bench ablate figures clean
 
 # A user's newer compiler may have new warnings, which should not stop the library from building.
 WERROR ?= OFF
@@ -86,6 +86,11 @@ asan tsan:
 fuzz:
 	@scripts/install-deps build test fuzz
 	@$(call build,fuzz)
+
+ablate:
+	@scripts/install-deps build test bench python
+	@$(call build,test) --target ablation
+	build/test/bench/ablation
 
 bench:
 	@scripts/install-deps build bench

@@ -30,12 +30,13 @@ class Script {
   void free(std::uint32_t slot) { trace_.events.push_back({.slot = slot, .kind = Kind::free}); }
 
   // Best fit leaves gaps between the activations that the large blocks at the peak do not fit into.
-  void pass(std::size_t batch) {
+  void pass(std::size_t batch, std::size_t extra_bytes = 0) {
     std::vector<std::uint32_t> activations;
     for (std::size_t layer = 0; layer < 48; ++layer) {
       const std::uint32_t scratch = allocate(batch * 4 * kMiB + layer % 5 * kMiB);
       activations.push_back(allocate(batch * 6 * kMiB));
       free(scratch);
+      if (extra_bytes != 0 && layer == 8) free(allocate(extra_bytes));
     }
     const std::uint32_t logits = allocate(batch * 40 * kMiB);
     activations.push_back(allocate(batch * 80 * kMiB));
@@ -80,11 +81,11 @@ inline std::vector<Job> generated_jobs() {
   growth.steps(40, 24);
   jobs.push_back(growth.finish("a batch that grows for good"));
 
-  // Gradient buckets are rebuilt midway through the second step.
+  // Gradient buckets are rebuilt early in the second step.
   Script buckets;
   for (int step = 0; step < 10; ++step) {
-    if (step < 2) buckets.free(buckets.allocate(25 * kMiB));
-    buckets.steps(1, 16);
+    buckets.pass(16, step < 2 ? 25 * kMiB : 0);
+    buckets.end_step();
   }
   jobs.push_back(buckets.finish("first steps that differ"));
 

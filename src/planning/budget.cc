@@ -14,20 +14,20 @@ std::size_t part_of(std::size_t bytes, double share) {
 }  // namespace
 
 std::size_t Budget::slack(bool shapes_change) const {
-  const double share = std::max(tuning_.slack, shapes_change ? tuning_.slack_for_changing_shapes : 0);
+  const double share = shapes_change ? tuning_.slack_for_changing_shapes : 0;
   return std::max({tuning_.least_slack, part_of(need_, share), std::min(earned_, part_of(need_, kMostSlack))});
 }
 
 // A job that is still growing has to move, which says nothing of how it will go on.
 void Budget::note_need(std::size_t bytes) {
   need_ = std::max(need_, bytes);
-  if (need_ <= need_when_earned_ + need_when_earned_ / 8) return;
+  if (need_ <= need_when_earned_ + need_when_earned_ / kRegrowthPart) return;
   need_when_earned_ = need_;
   earned_ = 0;
 }
 
 void Budget::charge(double microseconds, std::size_t budget) {
-  const double gibibytes = static_cast<double>(need_) / kGiB + 10;
+  const double gibibytes = static_cast<double>(need_) / kGiB + kRentBaseGibibytes;
   earned_ =
       part_of(budget - need_, std::exp2(std::min(1.0, microseconds / (gibibytes * tuning_.rent_ms_per_gib * 1000))));
 }
@@ -39,9 +39,13 @@ std::size_t Budget::extent_size(Use use, std::size_t held, std::size_t capacity,
   const std::size_t usual = std::clamp(need / tuning_.extents_in_job, tuning_.extent / 2, tuning_.extent);
   std::size_t size = usual;
   if (use == Use::small_blocks) {
-    size = std::min(usual, tuning_.small_bites ? std::max({held / 32, need / 4096, is_steady ? usual / 2 : 0}) : 0);
+    size = std::min(usual, tuning_.small_bites
+                               ? std::max({held / kSmallHeapPart, need / kSmallExtentPart, is_steady ? usual / 2 : 0})
+                               : 0);
   } else if (use == Use::plan || is_refilling()) {
-    size = std::max(usual, std::min(tuning_.known_extent, need / 256));
+    // What is mapped anew after each flush is worth large extents however small the job is.
+    const std::size_t least = !has_flushed() ? usual : use == Use::plan ? tuning_.known_extent : tuning_.extent;
+    size = std::max(least, std::min(tuning_.known_extent, need / kKnownExtentPart));
   }
   return std::bit_floor(std::min(size, excess(capacity, need) / tuning_.extents_in_margin));
 }

@@ -148,7 +148,7 @@ class Layout {
 std::size_t requests_to_trough(Snapshot history, const Step& step) {
   const Snapshot round = history.last(step.period);
   const auto [lowest, highest] = std::ranges::minmax(round, {}, &Request::live_before);
-  const std::size_t low_enough = lowest.live_before + (highest.live_before - lowest.live_before) / 256;
+  const std::size_t low_enough = lowest.live_before + (highest.live_before - lowest.live_before) / kTroughPart;
   return std::ranges::find_if(round, [&](const Request& it) { return it.live_before <= low_enough; }) - round.begin();
 }
 
@@ -180,7 +180,7 @@ std::optional<Draft> draft_packed(Snapshot history, const Step& step, const Site
   const std::vector<Tenancy> blocks = tenancies(draft);
   const std::size_t circle = draft.entries.size();
   const std::size_t floor = peak_load(blocks, circle);
-  const std::size_t negligible = floor / 2000;
+  const std::size_t negligible = floor / kNegligiblePart;
 
   std::vector<std::optional<std::size_t>> choices = {std::nullopt};
   if (tuning.pack_between_survivors) choices = {SIZE_MAX, 16 * tuning.extent, 4 * tuning.extent, tuning.extent, 0};

@@ -35,9 +35,10 @@ constexpr bool is_warmup(JobState state) { return state == JobState::learning ||
 class PeakWatch {
  public:
   bool has_held(std::size_t peak, std::uint64_t requests) {
-    if (peak > level_.peak + level_.peak / 32) level_ = {peak, requests};
+    if (peak > level_.peak + level_.peak / kLevelPart) level_ = {peak, requests};
     if (peak > 2 * order_.peak) order_ = {peak, requests};
-    return requests >= kAmpleCoverage / 4 + kManyRepeats * std::min(level_.requests, 3 * order_.requests);
+    return requests >=
+           kLeastRequestsToSettle + kManyRepeats * std::min(level_.requests, kDoublingPatience * order_.requests);
   }
 
  private:

@@ -9,7 +9,7 @@ namespace {
 // Identical layers, or two batches of one shape by chance, repeat too. A step explains much of what has happened
 // without a plan, or else has gone on for long.
 std::optional<Step> find_lasting_step(Snapshot history, const Brief& brief, const Tuning& tuning) {
-  const std::size_t much = brief.recent / 3;
+  const std::size_t much = brief.recent / kExplainedPart;
   std::optional<Step> step =
       find_step(history, 2, std::clamp(std::max(much, brief.last_period), kLeastCoverage, kAmpleCoverage));
   if (!step) return std::nullopt;
@@ -29,7 +29,8 @@ std::optional<Step> find_lasting_step(Snapshot history, const Brief& brief, cons
 std::optional<Step> choose_step(Snapshot history, const Brief& brief, const Tuning& tuning) {
   std::optional<Step> step;
   if (brief.just_told) {
-    step = find_step(history, tuning.repeats_when_told, std::max<std::size_t>(2, brief.recent / 5));
+    step =
+        find_step(history, tuning.repeats_when_told, std::max<std::size_t>(2, brief.recent / kExplainedPartWhenTold));
     if (step && tuning.must_reach_peak && !step->reaches_peak) step.reset();
   } else {
     step = find_lasting_step(history, brief, tuning);
@@ -51,7 +52,7 @@ void Planner::note_release() {
 // A search reads the whole history, so searches get rarer the longer that is, and the longer there is no good plan.
 std::size_t Planner::search_interval() const {
   const std::size_t unplanned = std::min(history_.end() - unplanned_since_, History::kMaxCapacity);
-  return std::max({kLeastCoverage / 2, unplanned / 4, history_.size() / kMostReadsPerRequest});
+  return std::max({kLeastCoverage / 2, unplanned / kSearchIntervalPart, history_.size() / kMostReadsPerRequest});
 }
 
 std::optional<Brief> Planner::review(bool told) {
@@ -78,8 +79,8 @@ bool Planner::judge_round() {
   const std::size_t misses = std::exchange(misses_, 0);
   next_review_ = history_.end() + std::max(length_, kLeastCoverage);
   const bool grew = last_growth_ > std::max(since, backed_at_);
-  trouble_ = trouble_ * kTroubleFading + (grew || misses > requests / kRequestsPerMiss ? 1 : 0);
-  if (trouble_ < 0.1) unplanned_since_ = history_.end();
+  trouble_ = trouble_ * kTroubleFading + (grew || misses > requests / kBadRoundPart ? 1 : 0);
+  if (trouble_ < kTroubleForgotten) unplanned_since_ = history_.end();
   mostly_missed_ = misses > requests / 2;
   rounds_in_the_way_ = mostly_missed_ ? rounds_in_the_way_ + (grew ? 1 : 0) : 0;
   if (is_useless()) {

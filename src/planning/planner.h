@@ -63,11 +63,13 @@ class Planner {
   bool is_in_doubt() const { return history_.end() < doubted_until_; }
   // Whether so many have missed in this round, and at a cost, that the other slots would only be in their way.
   bool is_overwhelmed() const {
-    return tuning_.give_way && misses_ > length_ / 4 + kStraysWhenLost &&
+    return tuning_.give_way && misses_ > length_ / kWrongRoundPart + kStraysWhenLost &&
            last_growth_ > std::max(last_review_, backed_at_);
   }
   // Switching plans visits every slot, so it must not happen at every other request.
-  bool may_switch() const { return state_ != PlanState::drafting && history_.end() - installed_at_ > length_ / 4; }
+  bool may_switch() const {
+    return state_ != PlanState::drafting && history_.end() - installed_at_ > length_ / kSwitchingPart;
+  }
 
   // What has happened to requests.
   void note_miss();

@@ -26,7 +26,6 @@ std::vector<std::uint32_t> matches_by_shift(Snapshot history) {
 
 // What the block of request `serial` and those of its last few repeats agree on, or 0.
 std::size_t regular_lifetime(Snapshot history, std::size_t serial, const Step& step, std::size_t tolerance) {
-  constexpr std::size_t kRepeatsToConsult = 8;
   // A job's first round often differs, so the oldest repeat is left out where there are enough others.
   const std::size_t trusted = std::clamp(2 * step.period, step.coverage - step.period, step.coverage);
   const std::size_t oldest_age = std::min(trusted, kRepeatsToConsult * step.period);
@@ -60,7 +59,7 @@ Range live_range(Snapshot history, std::size_t count) {
 bool comes_full_circle(Snapshot history, std::size_t period) {
   const std::size_t now = history[history.size() - 1].live_before;
   const std::size_t before = history[history.size() - 1 - period].live_before;
-  return std::max(now, before) - std::min(now, before) <= live_range(history, period).size() / 32;
+  return std::max(now, before) - std::min(now, before) <= live_range(history, period).size() / kLevelPart;
 }
 
 Step learn_lifetimes(Snapshot history, std::size_t period, std::size_t coverage, std::size_t tolerance) {
@@ -73,9 +72,9 @@ Step learn_lifetimes(Snapshot history, std::size_t period, std::size_t coverage,
 
 // Micro-batches have the same sizes, but the first one's gradients live on. Only the whole step has regular lifetimes.
 Step most_regular_multiple(Snapshot history, std::size_t period, std::size_t coverage, std::size_t tolerance) {
-  constexpr std::size_t kMaxMultiple = 64;
   Step base = learn_lifetimes(history, period, coverage, tolerance);
-  for (std::size_t times = 2; base.irregular() > 0 && times <= std::min(kMaxMultiple, coverage / period / 2); ++times) {
+  for (std::size_t times = 2; base.irregular() > 0 && times <= std::min(kMostMultiples, coverage / period / 2);
+       ++times) {
     Step step = learn_lifetimes(history, times * period, coverage, tolerance);
     if (step.irregular() == 0 && step.longest_lifetime() <= step.period) return step;
   }
@@ -88,7 +87,8 @@ bool step_is_emerging(Snapshot history) {
   const std::vector<std::uint32_t> matches = matches_by_shift(history);
   const auto longest = std::ranges::max_element(matches);
   const auto period = static_cast<std::size_t>(longest - matches.begin());
-  return longest != matches.end() && *longest >= history.size() / 8 && *longest + period < kManyRepeats * period;
+  return longest != matches.end() && *longest >= history.size() / kEmergingPart &&
+         *longest + period < kManyRepeats * period;
 }
 
 std::optional<Step> find_step(Snapshot history, double min_repeats, std::size_t min_coverage) {
@@ -108,9 +108,8 @@ std::optional<Step> find_step(Snapshot history, double min_repeats, std::size_t 
 
   // Multiples of a period cover the same stretch. The shortest over which live memory is level is the likeliest; but
   // garbage collection or a growing log can keep it from ever being so.
-  constexpr std::size_t kCandidatesToTry = 4;
   const auto first_untried =
-      candidates.begin() + static_cast<std::ptrdiff_t>(std::min(kCandidatesToTry, candidates.size()));
+      candidates.begin() + static_cast<std::ptrdiff_t>(std::min(kMostPeriods, candidates.size()));
   std::partial_sort(candidates.begin(), first_untried, candidates.end(), [](const Candidate& a, const Candidate& b) {
     return std::tuple(a.coverage, a.level, b.period) > std::tuple(b.coverage, b.level, a.period);
   });
@@ -120,11 +119,11 @@ std::optional<Step> find_step(Snapshot history, double min_repeats, std::size_t 
     std::size_t shortest = 1;
     while (shortest + matches[shortest] < candidate->coverage) ++shortest;
     Step step = most_regular_multiple(history, candidate->period, candidate->coverage, shortest / 2);
-    if (4 * step.irregular() >= step.period) continue;
+    if (kIrregularPart * step.irregular() >= step.period) continue;
     // Blocks that outlive several steps have been seen to die too seldom to be trusted.
     if (step.period > shortest && step.longest_lifetime() > step.period) continue;
     const std::size_t recent_peak = live_range(history, 2 * step.coverage).end;
-    step.reaches_peak = live_range(history, step.period).end >= recent_peak - recent_peak / 8;
+    step.reaches_peak = live_range(history, step.period).end >= recent_peak - recent_peak / kNearPeakPart;
     return step;
   }
   return std::nullopt;

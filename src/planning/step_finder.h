@@ -33,7 +33,7 @@ struct Step {
 // or a micro-batch. That stretch must be at least `min_repeats` periods and `min_coverage` requests long.
 std::optional<Step> find_step(Snapshot history, double min_repeats, std::size_t min_coverage);
 
-// Whether the last eighth of the history repeats an earlier stretch, but has not done so often enough to be a step.
+// Whether the end of the history repeats an earlier stretch, but has not done so often enough to be a step.
 bool step_is_emerging(Snapshot history);
 
 }  // namespace warmalloc::internal

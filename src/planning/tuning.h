@@ -20,8 +20,6 @@
   X(std::size_t, extents_in_margin, 512, 1,                                                                            \
     "Extents shrink until the room above the job's peak holds this many, so that pinned ones cannot fill it.")         \
   /* What may be idle before extents are moved rather than created. */                                                 \
-  X(double, slack, 0.002, 0,                                                                                           \
-    "A share of the peak that saves the moves which would gain least.")                                                \
   X(std::size_t, least_slack, 24 * kMiB, 2 * kMiB,                                                                     \
     "The edges of extents alone cost a small job this much.")                                                          \
   X(double, slack_for_changing_shapes, 0.011, 0,                                                                       \
@@ -39,8 +37,6 @@
     "Smaller blocks have a heap of their own, so that kept scalars pin no pages of the others.")                       \
   X(std::size_t, small_allowance, 4 * kMiB, 0,                                                                         \
     "Small heaps may grow this far while the job is learnt, so that every size keeps its list.")                       \
-  X(bool, keep_refetched, true, false,                                                                                 \
-    "Small heaps that have had to fetch back what was moved out of them keep it from then on.")                        \
   X(bool, weights_to_top, true, false,                                                                                 \
     "Blocks the size of a weight go to the highest fit, or optimizer state would cut up the activations' room.")       \
   /* When there is a plan. */                                                                                          \
@@ -77,27 +73,76 @@ struct Tuning {
 // What a new allocator copies. Only the ablation changes it.
 inline constinit Tuning default_tuning;
 
-// The rest are definitions and bounds, which have no "off".
+// The rest say how those are applied, and have no "off". A name that ends in Part is a divisor.
 
 // Smaller requests are too many and too irregular to plan.
 constexpr std::size_t kSmallestLarge = kMiB;
+// A weight goes to the top only beside requests so many times its size.
+constexpr std::size_t kFarLarger = 32;
+
+// An extent is at most these parts: of the job, where its need is known; of a small heap, or of the job for one.
+constexpr std::size_t kKnownExtentPart = 256;
+constexpr std::size_t kSmallHeapPart = 32;
+constexpr std::size_t kSmallExtentPart = 4096;
+// The small heaps' allowance grows by this part of the job.
+constexpr std::size_t kSmallAllowancePart = 2048;
+// Slack is never more than this share of the need, and is forgotten when the need has grown by this part.
+constexpr double kMostSlack = 0.5;
+constexpr std::size_t kRegrowthPart = 8;
+// The rent of a job is as if it were this much larger.
+constexpr double kRentBaseGibibytes = 10;
+
+// Live memory is level while it stays within this part, of its peak or of its swing.
+constexpr std::size_t kLevelPart = 32;
+// A peak has held after kManyRepeats times the requests that led to it, and these. One that merely has not doubled
+// takes so many times longer.
+constexpr std::size_t kLeastRequestsToSettle = 1024;
+constexpr std::size_t kDoublingPatience = 3;
+// Live memory is at its trough within this part of its swing, and near its peak within this part of that.
+constexpr std::size_t kTroughPart = 256;
+constexpr std::size_t kNearPeakPart = 8;
+
 // Fewer repeating requests than this are no evidence of a step, and more than the second are evidence enough.
 constexpr std::size_t kLeastCoverage = 64;
 constexpr std::size_t kAmpleCoverage = 4096;
 // So many repeats are no chance.
 constexpr std::size_t kManyRepeats = 4;
-// A search reads the whole history, which must not come to more reads than this for each request.
-constexpr std::size_t kMostReadsPerRequest = 32;
-// Trouble is a count of bad rounds that fades by this with each round.
+// A step explains this part of the unplanned requests; less will do when told, and less again shows that one emerges.
+constexpr std::size_t kExplainedPart = 3;
+constexpr std::size_t kExplainedPartWhenTold = 5;
+constexpr std::size_t kEmergingPart = 8;
+// A step's irregular requests stay under this part of it, and its lifetimes are learnt from this many repeats.
+constexpr std::size_t kIrregularPart = 4;
+constexpr std::size_t kRepeatsToConsult = 8;
+// A packing within this part of the floor is not worth improving.
+constexpr std::size_t kNegligiblePart = 2000;
+
+// Trouble is a count of bad rounds. It fades by this with each round, and is forgotten below the second.
 constexpr double kTroubleFading = 0.75;
-// A round is bad if more than one request in this many misses its slot.
-constexpr std::size_t kRequestsPerMiss = 32;
+constexpr double kTroubleForgotten = 0.1;
+// A round is bad if more than this part of its requests miss their slots, and has gone wrong past the second.
+constexpr std::size_t kBadRoundPart = 32;
+constexpr std::size_t kWrongRoundPart = 4;
 // After this many requests that the plan does not know, the job has gone off to do something else.
 constexpr std::size_t kStraysWhenLost = 16;
-// Slack is never more than this share of the need.
-constexpr double kMostSlack = 0.5;
-// A search for room, or for idle extents, looks at no more streams and free blocks than this, unless memory is short.
+
+// Bounds on time, which keep each request's share of the work constant.
+
+// A search for a step reads the whole history. They are this part of the unplanned requests apart, and never come to
+// more reads than the second for each request.
+constexpr std::size_t kSearchIntervalPart = 4;
+constexpr std::size_t kMostReadsPerRequest = 32;
+// It tries so many periods, and so many multiples of each.
+constexpr std::size_t kMostPeriods = 4;
+constexpr std::size_t kMostMultiples = 64;
+// Engaging a plan and switching to another visit every slot, and so are earned by these parts of a round.
+constexpr std::size_t kEngagingPart = 16;
+constexpr std::size_t kSwitchingPart = 4;
+// Unless memory is short, a search for room looks at so many streams, at so many holes or fits, at so many free blocks
+// of each other heap, and at so many blocks in all in one walk.
 constexpr std::size_t kMostDonors = 64;
 constexpr std::size_t kMostCandidates = 128;
+constexpr std::size_t kMostCandidatesOfDonor = 16;
+constexpr std::size_t kMostVisits = 1024;
 
 }  // namespace warmalloc::internal

@@ -45,7 +45,7 @@ bool WindowSearch::admit(const Block* block, Window& window) const {
 void WindowSearch::try_at(Block* block, Address begin) {
   Window window{.range = {begin, begin + size_}, .room_around = block->size};
   if (avoid_.overlaps(window.range)) return;
-  std::size_t visits = 8 * kMostCandidates;
+  std::size_t visits = kMostVisits;
   for (Window ignored; block->address > begin; block = block->below) {
     if (!admit(block->below, ignored) || --visits == 0) return;
   }

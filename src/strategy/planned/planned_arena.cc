@@ -29,7 +29,7 @@ PlannedArena::~PlannedArena() {
 // How much the lists of small blocks may leave idle.
 std::size_t PlannedArena::small_allowance() const {
   const std::size_t least = context().tuning.small_allowance;
-  return least == 0 ? 0 : least + context().allocated.high_water() / 2048;
+  return least == 0 ? 0 : least + context().allocated.high_water() / kSmallAllowancePart;
 }
 
 Block* PlannedArena::take_small(std::size_t size) {
@@ -72,7 +72,6 @@ Block* PlannedArena::take_unplanned(std::size_t size, bool is_expected) {
 }
 
 Block* PlannedArena::take_best_fit(std::size_t size) {
-  constexpr std::size_t kFarLarger = 32;
   largest_request_ = std::max(largest_request_, size);
   const bool goes_to_top =
       size <= largest_request_ / kFarLarger && context().tuning.weights_to_top && weight_sizes_.contains(size);
@@ -114,9 +113,6 @@ Answer PlannedArena::grow_small(std::size_t size, Leeway leeway) {
   Heap& heap = small_.heap_for(size);
   if (leeway.is_short) small_.merge_lists();
   if (Block* block = heap.take(size)) return {.block = deliver(block)};
-  const std::size_t held = small_.small().held() + small_.tiny().held();
-  if (held + 2 * small_allowance() < most_small_ && shared_.is_steady()) keeps_small_ = context().tuning.keep_refetched;
-  most_small_ = std::max(most_small_, held);
   return *supply(shared_, {.arena = *this, .heap = heap, .size = size, .leeway = leeway, .deliver = deliver});
 }
 
@@ -169,7 +165,6 @@ void PlannedArena::return_borrowed() {
 std::unique_ptr<Work> PlannedArena::release_idle(Release release) {
   if (!may_release(release.occasion)) return nullptr;
   expose_idle_memory();
-  most_small_ = 0;
   auto remap = std::make_unique<Remap>(context());
   for (Heap* heap : {&large_, &small_.small(), &small_.tiny()}) {
     const std::size_t evicted = remap->evict(*heap, release.bytes, {.unfinished_too = release.unfinished_too});
@@ -194,8 +189,7 @@ bool PlannedArena::is_resting() const {
 
 // After warmup the small heaps grow by larger extents, and the last of those is no surplus.
 bool PlannedArena::has_surplus_of_small() const {
-  return !keeps_small_ &&
-         small_.idle_bytes() > small_allowance() + (context().in_warmup() ? 0 : context().tuning.extent);
+  return small_.idle_bytes() > small_allowance() + (context().in_warmup() ? 0 : context().tuning.extent);
 }
 
 bool PlannedArena::has_unfinished_memory() const {

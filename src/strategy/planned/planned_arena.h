@@ -65,8 +65,6 @@ class PlannedArena final : public Arena {
   std::size_t idle_bytes() const { return excess(large_.held(), own_track_.history().live()) + small_.idle_bytes(); }
   std::size_t pending_bytes() const { return std::min(pending_, context().pending.bytes()); }
   bool has_unfinished_memory() const;
-  // The idle memory of its small heaps: what it keeps, and whether there is enough else to be worth moving.
-  std::size_t kept_small_bytes() const { return keeps_small_ ? small_.idle_bytes() : 0; }
   bool has_surplus_of_small() const;
   // Whether it has kept nearly every large block that it has asked for, as while a model is loaded.
   bool is_loading() const { return large_bytes_booked_ - large_bytes_booked_ / 16 <= own_track_.history().live(); }
@@ -92,10 +90,8 @@ class PlannedArena final : public Arena {
   Heap large_;
   WeightSizes weight_sizes_;
   std::size_t largest_request_ = 0;
-  std::size_t most_small_ = 0;  // The most that its small heaps have held since the cache was emptied.
-  std::size_t pending_ = 0;     // Too high once other streams have taken pending blocks over.
-  bool keeps_small_ = false;
   std::uint64_t large_bytes_booked_ = 0;
+  std::size_t pending_ = 0;  // Too high once other streams have taken pending blocks over.
   std::list<PlannedArena*>::iterator among_arenas_;
   std::list<Track*>::iterator among_tracks_;
 };

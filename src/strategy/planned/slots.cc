@@ -32,7 +32,7 @@ Block* Slots::take(std::uint32_t index, Heap& heap) {
     // What stood in the way when the plan engaged may have been freed since, which only the heap knows.
     disengage();
   }
-  return heap.take_at(plan_[index].slot(), 8 * kMostCandidates);
+  return heap.take_at(plan_[index].slot(), kMostVisits);
 }
 
 void Slots::note(std::optional<std::uint32_t> index, Block* block) {
@@ -44,7 +44,8 @@ void Slots::note(std::optional<std::uint32_t> index, Block* block) {
     slots_[*index].tenant = block;
   }
   // Engaging and disengaging each visit every slot, so the streak that earns them grows with the plan.
-  if (follower_.streak() >= std::max(kLeastCoverage, plan_.length() / 16) && !engaged_ && heap_ != nullptr) engage();
+  if (follower_.streak() >= std::max(kLeastCoverage, plan_.length() / kEngagingPart) && !engaged_ && heap_ != nullptr)
+    engage();
 }
 
 void Slots::evict(Block* block) {

@@ -33,7 +33,7 @@ class Supply {
 
   bool is_large() const { return need_.heap.family() == Family::large; }
   Heap& home() const { return is_large() ? need_.arena.track().home() : need_.heap; }
-  std::size_t most_candidates() const { return need_.leeway.is_short ? SIZE_MAX : kMostCandidates; }
+  std::size_t most(std::size_t bound) const { return need_.leeway.is_short ? SIZE_MAX : bound; }
   // What can be mapped without taking anything from a heap.
   std::size_t room() const {
     return excess(memory_.quota.capacity(), memory_.quota.reserved().current()) + memory_.reserve.mappable_bytes();
@@ -124,16 +124,16 @@ std::optional<Window> Supply::find_window(Reach reach) {
     if (Block* block = find_in_slot()) search.try_at(block, need_.slot->begin);
     return search.best();
   }
-  search.try_holes(home(), most_candidates());
-  if (&home() != &need_.heap || !donors_.empty()) search.try_free_blocks(need_.heap, most_candidates() / 8);
+  search.try_holes(home(), most(kMostCandidates));
+  if (&home() != &need_.heap || !donors_.empty()) search.try_free_blocks(need_.heap, most(kMostCandidatesOfDonor));
   for (PlannedArena* donor : donors_) {
     // Streams that took each other's small blocks would keep emptying each other's lists.
     if (!is_large() && !need_.leeway.is_short && !donor->is_resting()) continue;
-    search.try_free_blocks(donor->heap(need_.heap.family()), most_candidates() / 8);
+    search.try_free_blocks(donor->heap(need_.heap.family()), most(kMostCandidatesOfDonor));
     if (search.best() && search.best()->missing == 0 && !search.best()->waits) break;
   }
   if (reach == Reach::waiting) {
-    context_.pending.for_each(most_candidates(), [&](Block* block) {
+    context_.pending.for_each(most(kMostCandidates), [&](Block* block) {
       if (block->heap != nullptr) search.try_around(block);
       return true;
     });
@@ -147,16 +147,16 @@ Block* Supply::find_in_slot() const {
   const AddressRange* range = context_.range_at(slot.begin);
   if (range == nullptr) return nullptr;
   Block* found = range->home->holes().lowest_in(slot);
-  std::size_t visits = 64 * kMostCandidates;
+  std::size_t visits = 0;
   const auto visit = [&](Block* block) {
     if (block->heap != nullptr && !intersection(block->range(), slot).empty()) found = block;
-    return found == nullptr && visits-- > 0;
+    return found == nullptr && ++visits % kMostVisits != 0;
   };
   if (found == nullptr) need_.heap.free_blocks().for_each_largest(visit);
   for (PlannedArena* donor : donors_) {
-    if (found == nullptr && visits < SIZE_MAX) donor->large().free_blocks().for_each_largest(visit);
+    if (found == nullptr) donor->large().free_blocks().for_each_largest(visit);
   }
-  if (found == nullptr) context_.pending.for_each(8 * kMostCandidates, visit);
+  if (found == nullptr) context_.pending.for_each(kMostVisits, visit);
   return found;
 }
 
@@ -200,7 +200,7 @@ Answer Supply::back(const Window& window, bool is_short) {
 
 // What waits for a stream, or lies idle on another that is at work, cannot be moved, and so counts as needed.
 void Supply::note_need() {
-  std::size_t bytes = context_.allocated.current() + need_.size + need_.arena.kept_small_bytes();
+  std::size_t bytes = context_.allocated.current() + need_.size;
   if (!shared_.is_sharing) {
     bytes += need_.arena.pending_bytes() + static_cast<std::size_t>(static_cast<double>(context_.pending.bytes()) *
                                                                     context_.tuning.slack_for_pending);
@@ -284,9 +284,8 @@ std::size_t Supply::evict(Remap& remap, const std::vector<Source>& sources, std:
         const bool is_own = &timeline == &need_.heap.timeline();
         const bool can_wait = may_wait && !timeline.is_stalled() && (is_own || waits_for_others);
         if (unfinished_too && !can_wait) continue;
-        moved += remap.evict(
-            *source.heap, bytes - moved,
-            {source.keep, unfinished_too, on_host_too, need_.leeway.is_short ? SIZE_MAX : 4 * kMostCandidates});
+        moved +=
+            remap.evict(*source.heap, bytes - moved, {source.keep, unfinished_too, on_host_too, most(kMostVisits)});
       }
     }
   }
