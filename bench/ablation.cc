@@ -7,8 +7,8 @@
 #include <tuple>
 #include <vector>
 
-#include "absl/strings/str_format.h"
 #include "ablation_jobs.h"
+#include "absl/strings/str_format.h"
 #include "planning/tuning.h"
 #include "warmalloc/replay.h"
 
@@ -32,7 +32,8 @@ struct Finding {
 ReplayResult measure(const Run& run) { return replay(*run.trace, {.log_level = LogLevel::off}, run.settings); }
 
 double planned_share(const Stats& stats) {
-  return static_cast<double>(stats.planned_requests) / static_cast<double>(std::max<std::uint64_t>(stats.large_requests, 1));
+  return static_cast<double>(stats.planned_requests) /
+         static_cast<double>(std::max<std::uint64_t>(stats.large_requests, 1));
 }
 
 Finding compare(const ReplayResult& with, const ReplayResult& without) {
@@ -49,7 +50,8 @@ Finding compare(const ReplayResult& with, const ReplayResult& without) {
       {(busy(without) - busy(with)) / std::max(with.busy_steps == 0 ? 1.0 : 3.0, busy(with) / 3),
        absl::StrFormat("busy steps %d to %d", with.busy_steps, without.busy_steps)},
       {(planned_share(with.stats) - planned_share(without.stats)) / 0.08,
-       absl::StrFormat("%.0f%% to %.0f%% served from a plan", 100 * planned_share(with.stats), 100 * planned_share(without.stats))}};
+       absl::StrFormat("%.0f%% to %.0f%% served from a plan", 100 * planned_share(with.stats),
+                       100 * planned_share(without.stats))}};
   return *std::ranges::max_element(findings, {}, &Finding::severity);
 }
 

@@ -83,8 +83,8 @@ inline std::vector<Job> generated_jobs() {
 
   // Gradient buckets are rebuilt early in the second step.
   Script buckets;
-  for (int step = 0; step < 10; ++step) {
-    buckets.pass(16, step < 2 ? 25 * kMiB : 0);
+  for (std::size_t step = 0; step < 10; ++step) {
+    buckets.pass(16, step < 2 ? (25 + step) * kMiB : 0);
     buckets.end_step();
   }
   jobs.push_back(buckets.finish("first steps that differ"));
@@ -111,6 +111,11 @@ inline std::vector<Job> generated_jobs() {
     outputs.end_step();
   }
   jobs.push_back(outputs.finish("an output that is kept"));
+
+  Script model;
+  for (int layer = 0; layer < 160; ++layer) model.allocate(256 * kMiB);
+  model.steps(8, 4);
+  jobs.push_back(model.finish("a large model"));
 
   Script scalars;
   std::vector<std::uint32_t> temporaries;

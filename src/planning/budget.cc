@@ -50,4 +50,8 @@ std::size_t Budget::extent_size(Use use, std::size_t held, std::size_t capacity,
   return std::bit_floor(std::min(size, excess(capacity, need) / tuning_.extents_in_margin));
 }
 
+std::size_t Budget::extent_size_for_weights(std::size_t loaded) const {
+  return std::bit_floor(std::min(tuning_.weight_extent, loaded / kKnownExtentPart));
+}
+
 }  // namespace warmalloc::internal

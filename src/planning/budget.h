@@ -36,6 +36,9 @@ class Budget {
   enum class Use { small_blocks, large_blocks, plan };
   // For a heap that has `held` bytes, on a device that can give `capacity` in all. A power of two.
   std::size_t extent_size(Use use, std::size_t held, std::size_t capacity, bool is_steady) const;
+  // Within the blocks of a model that is being loaded, of which `loaded` bytes are there. It may be less than the
+  // other.
+  std::size_t extent_size_for_weights(std::size_t loaded) const;
 
  private:
   const Tuning& tuning_;

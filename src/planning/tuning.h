@@ -15,6 +15,8 @@
     "A job too small for this many extents gets ones of half the size, which pin less.")                               \
   X(std::size_t, known_extent, 64 * kMiB, 16 * kMiB,                                                                   \
     "Where the need is known, for a plan or after empty_cache, few extents are pinned, so they can be larger.")        \
+  X(std::size_t, weight_extent, 64 * kMiB, 0,                                                                          \
+    "Weights stay, so larger extents within them pin nothing, and a sleep has fewer to unmap.")                        \
   X(bool, small_bites, true, false,                                                                                    \
     "Small heaps grow by more than a page where the job can afford it, so that they seldom grow again.")               \
   X(std::size_t, extents_in_margin, 512, 1,                                                                            \
@@ -79,6 +81,9 @@ inline constinit Tuning default_tuning;
 constexpr std::size_t kSmallestLarge = kMiB;
 // A weight goes to the top only beside requests so many times its size.
 constexpr std::size_t kFarLarger = 32;
+
+// A job is loading while it has freed no more than this part of what it has asked for.
+constexpr std::size_t kLoadingPart = 16;
 
 // An extent is at most these parts: of the job, where its need is known; of a small heap, or of the job for one.
 constexpr std::size_t kKnownExtentPart = 256;

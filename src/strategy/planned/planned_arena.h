@@ -67,7 +67,9 @@ class PlannedArena final : public Arena {
   bool has_unfinished_memory() const;
   bool has_surplus_of_small() const;
   // Whether it has kept nearly every large block that it has asked for, as while a model is loaded.
-  bool is_loading() const { return large_bytes_booked_ - large_bytes_booked_ / 16 <= own_track_.history().live(); }
+  bool is_loading() const {
+    return large_bytes_booked_ - large_bytes_booked_ / kLoadingPart <= own_track_.history().live();
+  }
   void merge_lists() { small_.merge_lists(); }
   // Brings the heaps' own records up to date, for whoever needs to see all idle memory.
   void expose_idle_memory();

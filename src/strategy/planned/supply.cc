@@ -1,7 +1,6 @@
 #include "strategy/planned/supply.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 #include <vector>
 
@@ -177,10 +176,8 @@ Answer Supply::back(const Window& window, bool is_short) {
   const std::size_t missing =
       remap->claim(need_.heap, window, need_.leeway.is_short ? memory_.page_size() : extent_size, bounds);
   if (!context_.frozen() && context_.options.page_moves) move_extents(*remap, missing, is_short);
-  // Weights stay, so larger extents within them pin nothing, and a sleep has fewer to unmap.
   const bool is_weight = is_large() && !is_short && need_.arena.is_loading();
-  const std::size_t for_weights =
-      std::bit_floor(std::min(context_.tuning.known_extent, (need_.heap.held() + missing) / 256));
+  const std::size_t for_weights = shared_.budget.extent_size_for_weights(need_.heap.held() + missing);
   remap->back(std::max(extent_size, is_weight ? for_weights : 0),
               need_.leeway.is_short || memory_.quota.on_host().current() > 0, need_.deliver);
 
