@@ -1,8 +1,11 @@
 // The live blocks, by address.
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <cstring>
 #include <new>
+#include <span>
 #include <utility>
 
 #include "placement/block.h"
@@ -37,8 +40,13 @@ class LiveTable {
 
   template <class Visit>
   void for_each(const Visit& visit) const {
-    for (const Block* block : buckets_) {
-      for (; block != nullptr; block = block->link) visit(block);
+    // Most buckets are empty, and memcmp skips a run of them many times faster than a loop.
+    static constexpr std::array<Block*, 32> kEmptyRun{};
+    for (std::size_t run = 0; run < buckets_.size(); run += kEmptyRun.size()) {
+      if (std::memcmp(&buckets_[run], kEmptyRun.data(), sizeof kEmptyRun) == 0) continue;
+      for (const Block* block : std::span(&buckets_[run], kEmptyRun.size())) {
+        for (; block != nullptr; block = block->link) visit(block);
+      }
     }
   }
 

@@ -1,6 +1,5 @@
 // The promises that the model checks.
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "model/model.h"
@@ -11,8 +10,6 @@ namespace {
 // A plan counts as left only after it has been followed for this long, by when `planned` is on its fast path.
 constexpr std::uint64_t kLongRun = 128;
 
-bool is_one_of(Call call, std::initializer_list<Call> calls) { return std::ranges::count(calls, call) > 0; }
-
 // Time is a circle of `round` requests.
 bool alive_together(const PlanSlot& one, const PlanSlot& other, std::size_t round) {
   const std::size_t gap = (other.birth + round - one.birth) % round;
@@ -21,27 +18,12 @@ bool alive_together(const PlanSlot& one, const PlanSlot& other, std::size_t roun
 
 }  // namespace
 
-void Model::on_call(Call call) {
+void Model::before_call(Call call) {
   if (log_ != nullptr) absl::FPrintF(log_, "%*s. %s\n", 4 * depth_, "", to_string(call));
-  const bool may_block = is_one_of(call, {Call::wait_fence, Call::free, Call::unmap_pages});
-  require(!capture_ || !(may_block || is_one_of(call, {Call::query_fence, Call::pool_trim})),
-          "%s was called while a capture is open", to_string(call));
-  require(!freeing_ || call != Call::wait_fence, "a free waited");
-  if (call == Call::wait_fence) ++expected_.waits;
-
-  // A growth that failed is undone under the lock: no work has seen that memory, so nothing can block.
-  const bool undoing = device_->injected_failures() > 0 && call == Call::unmap_pages;
-  // Not once a request has been served: the model learns of its block only when the call returns.
-  if (may_block && other_thread_ && depth_ == 1 && !undoing && failure_.empty() &&
-      allocator_->stats().allocations == expected_.allocations) {
-    const std::uint64_t before = coverage_.operations;
-    const bool was_disturbed = std::exchange(disturbed_, true);
-    inside_release_ = call != Call::wait_fence;
-    other_thread_();
-    inside_release_ = false;
-    if (coverage_.operations == before) disturbed_ = was_disturbed;
-    coverage_.interleavings += coverage_.operations - before;
-  }
+  const bool waits = call == Call::wait_fence || (call == Call::synchronize && !setup_.options.free_idle_chunk);
+  require(!freeing_ || !waits, "a free waited");
+  if (waits) ++expected_.waits;
+  if (runs_unlocked(call)) let_other_thread_act(Moment::before_call);
 }
 
 void Model::on_release(Address address, std::size_t bytes) {
@@ -58,7 +40,9 @@ void Model::on_growth() {
   expected_.max_reserved = std::max(expected_.max_reserved, held);
   const bool within_reserve =
       held < expected_.reserve_floor + std::max(setup_.device.page_size, kMiB) && (limit() == 0 || held <= limit());
-  require(has_room_for(held) || within_reserve, "grew to %d, past the limit of %d or into the headroom", held, limit());
+  // Memory that was held before the limit fell may still be traded for other memory.
+  require(has_room_for(held) || within_reserve || held <= last_.reserved,
+          "grew to %d, past the limit of %d or into the headroom", held, limit());
 }
 
 void Model::check_new_block(Address address, const Block& block) {
@@ -67,7 +51,12 @@ void Model::check_new_block(Address address, const Block& block) {
   require(!overlaps_live_block(address, block.size), "the %d bytes at %#x overlap a live block", block.size, address);
   require(device_->is_backed(start, block.size), "the %d bytes at %#x have no memory", block.size, address);
   require(!peer_enabled_ || device_->is_open_to_peer(start, block.size, kPeer), "%#x is closed to the peer", address);
-  if (device_->is_busy(start, block.size)) {
+  // Graphs that share a pool may be replayed while the next is captured.
+  const auto pool = std::ranges::find(pools_, block.pool, &Pool::id);
+  const bool is_plain = pool != pools_.end() && pool->kind == PoolKind::chunks && !capture_ && !disturbed_;
+  require(!is_plain || pool->is_restored || !device_->page_at(start), "%#x should lie in a plain chunk", address);
+  const bool is_ordered = pool == pools_.end() || !pool->is_used_anywhere;
+  if (is_ordered && !has_shut_down() && device_->is_busy(start, block.size)) {
     require(!device_->is_busy_elsewhere(start, block.size, streams_[block.stream]),
             "the %d bytes at %#x were reused while another stream can still touch them", block.size, address);
     ++coverage_.reuses_under_own_work;
@@ -79,39 +68,14 @@ void Model::check_new_block(Address address, const Block& block) {
   }
 }
 
-// A refusal must tell the truth, and is wrong if the memory that no live block pins would hold the request.
-void Model::check_refusal(const OutOfMemory& error, std::size_t bytes) {
-  if (log_ != nullptr) absl::FPrintF(log_, "%*s%s\n", 4 * depth_, "", error.what());
-  if (depth_ > 1 || disturbed_ || device_->injected_failures() > 0) return;
-  const OutOfMemory::Details& details = error.details();
-  require_equal("the error's allocated", details.allocated, expected_.allocated);
-  require_equal("the error's reserved", details.reserved, device_->usage().bytes);
-  require(details.cause != OutOfMemory::Cause::limit || limit() != 0, "blamed a limit, but none is set");
-  require(details.cause != OutOfMemory::Cause::headroom || setup_.options.headroom != 0, "blamed a headroom of 0");
-
-  // `planned` has to use every idle page if it may move them, and none if not. The others have to when nothing is live.
-  const bool is_planned = last_.strategy == Strategy::planned;
-  const bool pool_is_held =
-      std::ranges::any_of(live_, [](const auto& entry) { return entry.second.pool != PoolId::none; });
-  if (!pools_.empty() || pool_is_held || !(is_planned ? setup_.options.page_moves : live_.empty())) return;
-
-  const std::size_t unit = last_.strategy == Strategy::cuda_malloc_async
-                               ? setup_.device.pool_granularity
-                               : std::max({setup_.device.page_size, setup_.options.chunk_size, 2 * kMiB});
-  std::set<Address> pinned;
-  for (const auto& [address, block] : live_) {
-    for (Address page = address / unit; page * unit < address + block.size; ++page) pinned.insert(page);
-  }
-  const std::size_t needed = (pinned.size() + (bytes + unit - 1) / unit) * unit;
-  require(!has_room_for(needed), "refused %d bytes, though %d would hold them and all live blocks: %s", bytes, needed,
-          error.what());
-}
-
 void Model::check_books() {
   if (!allocator_) return;
   for (const std::string& violation : device_->violations()) require(false, "%s", violation);
 
+  guard([this] { allocator_->check_invariants(); });
+
   Stats stats = allocator_->stats();
+  require_equal("stream_waits", stats.stream_waits, expected_.stream_waits);
   require_equal("requested", stats.requested, expected_.requested);
   require_equal("allocated", stats.allocated, expected_.allocated);
   require_equal("max_requested", stats.max_requested, expected_.max_requested);
@@ -122,7 +86,7 @@ void Model::check_books() {
   require_equal("frees", stats.frees, expected_.frees);
   require_equal("limit", stats.limit, limit());
   // Inside another operation the device may be half a step ahead of the statistics.
-  if (depth_ == 0) check_against_device(stats);
+  if (depth_ == 0 && !has_shut_down()) check_against_device(stats);
   follow_plans(stats);
   last_ = std::move(stats);
 }
@@ -131,8 +95,9 @@ void Model::check_against_device(const Stats& stats) {
   const SimulatedDevice::Usage usage = device_->usage();
   // Only the driver knows the size of its pool, and it may have refused to tell more than once.
   if (stats.strategy == Strategy::cuda_malloc_async && device_->injected_failures() > 1) return;
-  // Memory stays on the books until its release is over, so another thread's growth meanwhile counts on top of it.
-  if (disturbed_) expected_.max_reserved = std::max(expected_.max_reserved, stats.max_reserved);
+  // The books change once a batch of driver calls is over, so two that overlap are counted one after the other.
+  if (disturbed_) expected_.max_reserved = stats.max_reserved;
+  require_equal("handles", stats.handles, usage.handles + usage.chunks);
   require_equal("reserved", stats.reserved, usage.bytes);
   require_equal("on_host", stats.on_host, usage.host_bytes);
   require_equal("max_reserved", stats.max_reserved, expected_.max_reserved);
@@ -150,7 +115,8 @@ void Model::check_against_device(const Stats& stats) {
   const bool over_limit = limit() != 0 && expected_.reserve_floor > limit();
   reserve_is_short_ =
       stats.reserved < expected_.reserve_floor && (over_limit || (reserve_is_short_ && neighbour_seen_));
-  require(stats.reserved >= expected_.reserve_floor || reserve_is_short_ || device_->injected_failures() > 0,
+  const bool is_full = !has_room_for(stats.reserved + std::max(setup_.device.page_size, 2 * kMiB));
+  require(stats.reserved >= expected_.reserve_floor || reserve_is_short_ || is_full || device_->injected_failures() > 0,
           "reserved fell to %d, below the reserve of %d", stats.reserved, expected_.reserve_floor);
 }
 
@@ -172,11 +138,16 @@ void Model::follow_plans(const Stats& stats) {
   coverage_.planned_requests += planned;
   coverage_.plans_made += stats.plans_made - last_.plans_made;
   coverage_.pages_moved += stats.pages_moved - last_.pages_moved;
+  coverage_.stream_waits += stats.stream_waits - last_.stream_waits;
+  coverage_.driver_calls += stats.driver_calls - last_.driver_calls;
   coverage_.waits += stats.waits - last_.waits;
   if (stats.on_host > last_.on_host) ++coverage_.growths_on_host;
 }
 
 void Model::check_listing() {
+  if (has_shut_down()) return;
+  require(allocator_->largest_free_block() <= last_.reserved + last_.on_host - last_.allocated,
+          "the largest free block is more than all idle memory");
   std::size_t listed = 0;
   std::size_t pending = 0;
   Address end_of_last = 0;

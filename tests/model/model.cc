@@ -5,16 +5,23 @@
 #include <iterator>
 #include <utility>
 
+#include "model/sleep.h"
+
 namespace warmalloc::model {
 
 Model::Model(const Setup& setup, Coverage& coverage, std::FILE* log) : setup_(setup), coverage_(coverage), log_(log) {
   Observer& observer = *this;
   device_ = std::make_shared<WatchedDevice>(setup.device, observer);
   for (std::size_t stream = 1; stream < kStreams; ++stream) streams_[stream] = device_->create_stream();
+  device_->own_stream = bystanders_stream_ = device_->create_stream();
   const Operation operation(
-      *this, "start %s: capacity %d, limit %d, headroom %d, reserve %d, page %d, lagging %d, page moves %d",
+      *this,
+      "start %s: capacity %d, limit %d, headroom %d, reserve %d, page %d, lagging %d, page moves %d, "
+      "extents %d, stream waits %d",
       to_string(setup.options.strategy), setup.device.capacity, setup.options.memory_limit, setup.options.headroom,
-      setup.options.initial_reserve, setup.device.page_size, setup.device.lagging, setup.options.page_moves);
+      setup.options.initial_reserve, setup.device.page_size, setup.device.lagging, setup.options.page_moves,
+      setup.device.has_extents, static_cast<int>(setup.options.stream_waits));
+  in_place_of_sleep = [this] { on_sleep(); };
   allocator_ = std::make_unique<Allocator>(device_, setup.options);
   expected_.reserve_floor = setup.options.initial_reserve;
   ++coverage_.programs;
@@ -23,24 +30,28 @@ Model::Model(const Setup& setup, Coverage& coverage, std::FILE* log) : setup_(se
 Model::~Model() {
   other_thread_ = nullptr;
   allocator_.reset();
+  in_place_of_sleep = nullptr;
 }
 
 Address Model::allocate(std::size_t bytes, std::size_t stream) {
-  // A request that finds no room waits for the release in progress, which a pretended thread would never see end.
-  if (inside_release_ &&
-      !has_room_for(allocator_->stats().reserved + bytes + setup_.device.pool_granularity + 8 * kMiB))
-    return 0;
+  if (is_changing_pools_ && in_hand_[stream]) return 0;
   const Operation operation(*this, "allocate %d on stream %d", bytes, stream);
+  const Hold hold(*this, StreamSet().set(stream));
+  request_ = {bytes, stream, is_roomy_for(bytes)};
+  has_been_short_ = has_been_short_ || !request_->is_roomy;
+  if (request_->is_roomy && (blocked_ & ~in_hand_).any()) ++coverage_.requests_beside_stuck_streams;
   const bool was_freeing = std::exchange(freeing_, false);
   Address address = 0;
   try {
-    address = reinterpret_cast<Address>(allocator_->allocate(bytes, streams_[stream]));
+    address = reinterpret_cast<Address>(allocator_->allocate(bytes, handle(stream)));
     require((address == 0) == (bytes == 0), "a request for %d bytes gave %#x", bytes, address);
-    if (address != 0) admit(address, bytes, stream);
+    if (address != 0) admit(address, bytes, stream, pool_for(stream));
   } catch (const OutOfMemory& error) {
     ++expected_.out_of_memory_errors;
     ++coverage_.out_of_memory_errors;
     check_refusal(error, bytes);
+  } catch (const GivesUp&) {
+    has_been_short_ = true;
   } catch (const Error& error) {
     note_device_error(error);
   }
@@ -48,18 +59,21 @@ Address Model::allocate(std::size_t bytes, std::size_t stream) {
   return address;
 }
 
-void Model::admit(Address address, std::size_t bytes, std::size_t stream) {
+void Model::admit(Address address, std::size_t bytes, std::size_t stream, PoolId pool) {
   if (log_ != nullptr) absl::FPrintF(log_, "%*s= %#x\n", 4 * depth_, "", address);
   const std::size_t alignment = setup_.options.alignment;
   Block block{
       .requested = bytes, .size = (bytes + alignment - 1) / alignment * alignment, .stream = stream, .users = {}};
   block.users.set(stream);
-  if (capture_ && capture_->streams[stream]) block.pool = capture_->pool;
+  block.pool = pool;
+  block.turn = moment_ == Moment::own ? 0 : turn_;
   check_new_block(address, block);
 
   live_.emplace(address, block);
-  if (block.pool != PoolId::none) {
-    graph_ranges_.push_back({address, address + block.size, block.pool, block.users});
+  if (block.pool != PoolId::none) device_->make_free_wait(address);
+  if (block.pool != PoolId::none && !is_capturing(stream)) ++coverage_.routed_allocations;
+  if (is_capturing(stream)) {
+    graph_ranges_.push_back({address, address + block.size, block.pool, stream, block.users});
     ++coverage_.captured_allocations;
   }
   expected_.requested += block.requested;
@@ -68,6 +82,7 @@ void Model::admit(Address address, std::size_t bytes, std::size_t stream) {
   expected_.max_allocated = std::max(expected_.max_allocated, expected_.allocated);
   ++expected_.allocations;
   ++coverage_.allocations;
+  if (setup_.per_thread[stream]) ++coverage_.per_thread_allocations;
 }
 
 void Model::deallocate(Address address) {
@@ -75,6 +90,8 @@ void Model::deallocate(Address address) {
   const auto found = live_.find(address);
   if (found == live_.end()) return;  // It was handed out twice, which has been reported.
   const Block block = found->second;
+  const Hold hold(*this, block.users);
+  if (depth_ > 1) note_free_meanwhile(address, block);
   for (std::size_t stream = 0; stream < kStreams; ++stream) {
     if (block.users[stream]) device_->launch(streams_[stream], pointer(address), block.size);
   }
@@ -87,7 +104,8 @@ void Model::deallocate(Address address) {
   require(allocator_->deallocate(pointer(address)), "the live block %#x was not accepted", address);
   freeing_ = was_freeing;
 
-  if (block.users.count() > 1 && block.users[block.stream] && !capture_ && setup_.device.lagging && !disturbed_) {
+  if (block.users.count() > 1 && block.users[block.stream] && !capture_ && setup_.device.lagging && !disturbed_ &&
+      !has_shut_down()) {
     require(allocator_->stats().pending >= block.size, "%#x waits for another stream, but is not pending", address);
     ++coverage_.pending_frees;
   }
@@ -96,16 +114,38 @@ void Model::deallocate(Address address) {
 void Model::record_stream(Address address, std::size_t stream) {
   const Operation operation(*this, "record stream %d on %#x", stream, address);
   const auto found = live_.find(address);
-  if (found == live_.end()) return;
+  if (found == live_.end() || (found->second.is_handed_over && found->second.stream == stream)) return;
+  const Hold hold(*this, StreamSet().set(stream));
   try {
-    allocator_->record_stream(pointer(address), streams_[stream]);
+    allocator_->record_stream(pointer(address), handle(stream));
   } catch (const Error& error) {
     note_device_error(error);
     return;
   }
   found->second.users.set(stream);
-  if (!capture_ || !capture_->streams[stream] || found->second.pool != capture_->pool) return;
-  graph_ranges_.push_back({address, address + found->second.size, capture_->pool, StreamSet().set(stream)});
+  if (!is_capturing(stream) || found->second.pool != capture_->pool) return;
+  graph_ranges_.push_back({address, address + found->second.size, capture_->pool, stream, StreamSet().set(stream)});
+}
+
+void Model::hand_over(Address address, std::size_t stream) {
+  const auto found = live_.find(address);
+  if (found == live_.end()) return;
+  Block& block = found->second;
+  if (block.stream == stream || block.is_handed_over || block.outlived_stream || block.pool != PoolId::none || capture_)
+    return;
+  const Operation operation(*this, "hand %#x over to stream %d", address, stream);
+  const Hold hold(*this, StreamSet().set(stream));
+  device_->launch(streams_[block.stream], pointer(address), block.size);
+  device_->wait_for_stream(streams_[stream], streams_[block.stream]);
+  try {
+    allocator_->hand_over(pointer(address), handle(stream));
+  } catch (const Error& error) {
+    note_device_error(error);
+    return;
+  }
+  block.users.set(stream).reset(block.stream);
+  block.is_handed_over = true;
+  ++coverage_.hand_overs;
 }
 
 void Model::misuse(Address address) {
@@ -123,7 +163,7 @@ void Model::misuse(Address address) {
 }
 
 void Model::finish_stream(std::size_t stream) {
-  if (capture_ && capture_->streams[stream]) return;
+  if (is_capturing(stream)) return;
   const Operation operation(*this, "finish stream %d", stream);
   device_->finish(streams_[stream]);
 }
@@ -137,13 +177,20 @@ void Model::finish_all() {
 void Model::block_stream(std::size_t stream, bool blocked) {
   const Operation operation(*this, "%s stream %d", blocked ? "block" : "unblock", stream);
   device_->set_blocked(streams_[stream], blocked);
+  blocked_[stream] = blocked;
+}
+
+void Model::order_streams(std::size_t waiting, std::size_t awaited) {
+  if (is_capturing(waiting) || is_capturing(awaited)) return;
+  const Operation operation(*this, "stream %d waits for stream %d", waiting, awaited);
+  device_->wait_for_stream(streams_[waiting], streams_[awaited]);
 }
 
 void Model::declare_permanent(std::size_t stream) {
-  if (capture_ && capture_->streams[stream]) return;
+  if (is_capturing(stream)) return;
   const Operation operation(*this, "declare stream %d permanent", stream);
   try {
-    allocator_->declare_permanent_stream(streams_[stream]);
+    allocator_->declare_permanent_stream(handle(stream));
     permanent_.set(stream);
   } catch (const Error& error) {
     note_device_error(error);
@@ -151,20 +198,29 @@ void Model::declare_permanent(std::size_t stream) {
 }
 
 void Model::replace_stream(std::size_t stream, bool retire_needlessly) {
-  if (stream == 0 || (capture_ && capture_->streams[stream])) return;
+  if (stream == 0 || is_capturing(stream) || in_hand_[stream]) return;
   const bool in_use = std::ranges::any_of(live_, [&](const auto& entry) { return entry.second.users[stream]; });
-  const bool retire = retire_needlessly || in_use || permanent_[stream];
+  const bool is_threads = setup_.per_thread[stream];
+  const bool retire = retire_needlessly || in_use || (permanent_[stream] && !is_threads);
   const Operation operation(*this, "%s stream %d", retire ? "retire and replace" : "replace", stream);
+  const Hold hold(*this, StreamSet().set(stream));
   use_everything_on(stream);
   try {
-    if (retire) allocator_->retire_stream(streams_[stream]);
+    if (retire) allocator_->retire_stream(handle(stream));
   } catch (const Error& error) {
     note_device_error(error);
     return;
   }
-  for (auto& [address, block] : live_) block.users.reset(stream);
+  for (auto& [address, block] : live_) {
+    block.users.reset(stream);
+    if (block.stream == stream) block.outlived_stream = true;
+  }
   permanent_.reset(stream);
-  device_->destroy_stream(streams_[stream]);
+  blocked_.reset(stream);
+  // The stream of a thread that has exited can still be fenced, through the legacy stream.
+  if (is_threads) device_->set_blocked(streams_[stream], false);
+  if (!is_threads) device_->destroy_stream(streams_[stream]);
+  if (device_->own_stream == streams_[stream]) device_->own_stream = bystanders_stream_;
   streams_[stream] = device_->create_stream();
   ++coverage_.streams_destroyed;
 }
@@ -173,52 +229,6 @@ void Model::use_everything_on(std::size_t stream) {
   for (const auto& [address, block] : live_) {
     if (block.users[stream]) device_->launch(streams_[stream], pointer(address), block.size);
   }
-}
-
-void Model::begin_capture(StreamSet streams, bool share_last_pool) {
-  streams.reset(0);  // The default stream cannot be captured.
-  if (capture_ || streams.none()) return;
-  const Operation operation(*this, "begin a capture on streams %s", streams.to_string());
-  std::vector<Stream> handles;
-  for (std::size_t stream = 1; stream < kStreams; ++stream) {
-    if (!streams[stream]) continue;
-    use_everything_on(stream);
-    handles.push_back(streams_[stream]);
-  }
-  if (!share_last_pool || pools_.empty()) pools_.push_back(allocator_->create_pool());
-  try {
-    if (handles.size() == 1) {
-      allocator_->begin_capture(pools_.back(), handles.front());
-    } else {
-      allocator_->begin_capture(pools_.back(),
-                                [handles](Stream stream) { return std::ranges::count(handles, stream) > 0; });
-    }
-  } catch (const Error& error) {
-    note_device_error(error);
-    return;
-  }
-  for (Stream handle : handles) device_->begin_capture(handle);
-  capture_ = Capture{pools_.back(), streams};
-}
-
-void Model::end_capture() {
-  if (!capture_) return;
-  const Operation operation(*this, "end the capture");
-  const Capture capture = *std::exchange(capture_, std::nullopt);
-  for (std::size_t stream = 1; stream < kStreams; ++stream) {
-    if (capture.streams[stream]) device_->end_capture(streams_[stream]);
-  }
-  for (GraphRange& range : graph_ranges_) range.captured_users.reset();
-  allocator_->end_capture(capture.pool);
-}
-
-void Model::release_oldest_pool() {
-  if (pools_.empty() || (capture_ && capture_->pool == pools_.front())) return;
-  const Operation operation(*this, "release the oldest pool");
-  const PoolId pool = pools_.front();
-  pools_.erase(pools_.begin());
-  std::erase_if(graph_ranges_, [&](const GraphRange& range) { return range.pool == pool; });
-  allocator_->release_pool(pool);
 }
 
 void Model::set_warmup(bool on) {
@@ -275,11 +285,15 @@ void Model::reset_peak_stats() {
 void Model::enable_peer() {
   const Operation operation(*this, "enable a peer");
   try {
+    is_enabling_peer_ = true;
     allocator_->enable_peer_access(kPeer);
     peer_enabled_ = true;
   } catch (const Error& error) {
     note_device_error(error);
+  } catch (const GivesUp&) {
+    require(depth_ > 1, "enabling a peer waited, with no other thread");
   }
+  is_enabling_peer_ = false;
 }
 
 void Model::set_neighbour_bytes(std::size_t bytes) {
@@ -291,13 +305,27 @@ void Model::set_neighbour_bytes(std::size_t bytes) {
 void Model::inject(const SimulatedDevice::Failure& failure) {
   const Operation operation(*this, "fail call %d of %s, %d times", failure.nth,
                             failure.call ? to_string(*failure.call) : "any kind", failure.times);
+  if (has_shut_down()) return;
+  may_shut_down_ = failure.code == DeviceStatus::Code::shut_down;
+  failures_before_shutdown_ = device_->injected_failures();
   device_->clear_failures();
   device_->inject(failure);
 }
 
-void Model::clear_failures() { device_->clear_failures(); }
+void Model::clear_failures() {
+  may_shut_down_ = has_shut_down();
+  device_->clear_failures();
+}
 
-void Model::interleave(std::function<void()> other_thread) { other_thread_ = std::move(other_thread); }
+void Model::guard(const std::function<void()>& body) {
+  try {
+    body();
+  } catch (const std::exception& error) {
+    require(false, "a call that must not throw did: %s", error.what());
+  } catch (const GivesUp&) {
+    require(false, "a call that must not wait for another thread did");
+  }
+}
 
 void Model::on_out_of_memory(std::function<bool()> callback) {
   allocator_->set_out_of_memory_callback([this, callback = std::move(callback)](const OutOfMemory&) {
@@ -309,6 +337,7 @@ void Model::on_out_of_memory(std::function<bool()> callback) {
 void Model::close(bool free_blocks_first) {
   other_thread_ = nullptr;
   end_capture();
+  end_routing();
   check_listing();
   if (free_blocks_first) {
     while (!live_.empty()) deallocate(live_.begin()->first);
@@ -316,6 +345,7 @@ void Model::close(bool free_blocks_first) {
     reserve(0);
     empty_cache(0);
   }
+  if (pools_were_used_anywhere_) device_->finish_all();
   for (std::size_t stream = 0; stream < kStreams; ++stream) use_everything_on(stream);
   live_.clear();
   graph_ranges_.clear();
@@ -324,13 +354,20 @@ void Model::close(bool free_blocks_first) {
   allocator_.reset();
 
   for (const std::string& violation : device_->violations()) require(false, "%s", violation);
-  if (device_->injected_failures() > failures_before) return;
+  if (has_shut_down()) ++coverage_.shutdowns;
+  if (device_->injected_failures() > failures_before || leaks_are_excused_ || has_shut_down()) return;
   const SimulatedDevice::Usage usage = device_->usage();
   require_equal("device memory leaked", usage.bytes, 0);
   require_equal("host memory leaked", usage.host_bytes, 0);
   require_equal("addresses leaked", usage.address_bytes, 0);
   require_equal("fences leaked", usage.fences, 0);
   require_equal("pools leaked", usage.pools, 0);
+}
+
+Stream Model::handle(std::size_t stream) {
+  if (!setup_.per_thread[stream]) return streams_[stream];
+  device_->own_stream = streams_[stream];
+  return WatchedDevice::kPerThread;
 }
 
 std::size_t Model::limit() const {
@@ -352,8 +389,8 @@ bool Model::overlaps_live_block(Address address, std::size_t bytes) const {
 
 void Model::note_device_error(const Error& error) {
   if (log_ != nullptr) absl::FPrintF(log_, "%*s%s\n", 4 * depth_, "", error.what());
-  require(error.code() == ErrorCode::device_failure && device_->injected_failures() > 0, "an error without cause: %s",
-          error.what());
+  const bool has_cause = error.code() == ErrorCode::device_failure ? device_->injected_failures() > 0 : has_shut_down();
+  require(has_cause, "an error without cause: %s", error.what());
   ++coverage_.device_errors;
 }
 

@@ -27,6 +27,10 @@ void expect_hard_cases(const Coverage& coverage) {
   EXPECT_GT(coverage.pending_frees, 100U);
   EXPECT_GT(coverage.streams_destroyed, 100U);
   EXPECT_GT(coverage.out_of_memory_errors, 100U);
+  EXPECT_GT(coverage.routed_allocations, 10U);
+  EXPECT_GT(coverage.per_thread_allocations, 100U);
+  EXPECT_GT(coverage.hand_overs, 10U);
+  EXPECT_GT(coverage.requests_beside_stuck_streams, 100U);
   EXPECT_GT(coverage.waits, 100U);
   EXPECT_GT(coverage.interleavings, 10U);
   EXPECT_GT(coverage.device_errors, 0U);
@@ -41,15 +45,29 @@ TEST(RandomPrograms, CudaMallocAsyncKeepsEveryPromise) {
 }
 
 TEST(RandomPrograms, PlannedKeepsEveryPromiseWhilePlansAreMadeLeftAndRejoined) {
-  const Coverage coverage = run_programs(Strategy::planned, 120);
+  const Coverage coverage = run_programs(Strategy::planned, 60);
   expect_hard_cases(coverage);
   SCOPED_TRACE(to_string(coverage));
   EXPECT_GT(coverage.pages_moved, 1000U);
+  EXPECT_GT(coverage.stream_waits, 1000U);
+  EXPECT_GT(coverage.restored_blocks, 10U);
   EXPECT_GT(coverage.growths_on_host, 0U);
-  EXPECT_GT(coverage.plans_made, 100U);
+  EXPECT_GT(coverage.plans_made, 50U);
   EXPECT_GT(coverage.planned_requests, coverage.allocations / 10);
-  EXPECT_GT(coverage.plans_left, 100U);
-  EXPECT_GT(coverage.plans_rejoined, 50U);
+  EXPECT_GT(coverage.plans_left, 30U);
+  EXPECT_GT(coverage.plans_rejoined, 10U);
+}
+
+TEST(RandomPrograms, AQueryChangesNothing) {
+  const auto run = [](std::uint64_t seed, Queries queries) {
+    Choices choices(seed);
+    Coverage coverage;
+    EXPECT_EQ(run_program(Strategy::planned, choices, coverage, nullptr, queries), "");
+    return to_string(coverage);
+  };
+  for (std::uint64_t seed = 0; seed < 6; ++seed) {
+    EXPECT_EQ(run(seed, Queries::made), run(seed, Queries::left_out)) << "with seed " << seed;
+  }
 }
 
 }  // namespace

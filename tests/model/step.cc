@@ -45,21 +45,22 @@ std::size_t choose_size(Choices& choices) {
   return choices.one_in(3) ? choose_small_size(choices) : choose_large_size(choices);
 }
 
-Step choose_step(Choices& choices) {
+Step choose_step(Choices& choices, std::size_t streams) {
   // Layers repeat their shapes, which is what makes the true period hard to find.
   std::array<std::size_t, 8> shapes{};
   for (std::size_t& shape : shapes) shape = choose_large_size(choices);
-  const std::size_t main_stream = choices.one_in(3) ? choices.below(kStreams) : 0;
-  const bool several_streams = choices.one_in(4);
+  const std::size_t main_stream = choices.one_in(3) ? choices.below(streams) : 0;
+  const std::size_t odds_of_other_stream = choices.one_in(4) ? choices.among<std::size_t>({3, 1}) : 0;
   const bool records_streams = choices.one_in(4);
 
   Step step(choices.between(2, choices.among<std::size_t>({12, 12, 40, 40, 100, 100, 400})));
   for (std::size_t index = 0; index < step.size(); ++index) {
     Request& request = step[index];
     request.bytes = choices.one_in(4) ? choose_size(choices) : shapes[choices.below(shapes.size())];
-    request.stream = several_streams && choices.one_in(3) ? choices.below(kStreams) : main_stream;
+    request.stream =
+        odds_of_other_stream != 0 && choices.one_in(odds_of_other_stream) ? choices.below(streams) : main_stream;
     request.lifetime = choose_lifetime(choices, index, step.size());
-    if (records_streams && choices.one_in(8)) request.recorded_stream = choices.below(kStreams);
+    if (records_streams && choices.one_in(8)) request.recorded_stream = choices.below(streams);
   }
   return step;
 }

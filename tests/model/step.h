@@ -21,6 +21,7 @@ using Step = std::vector<Request>;
 // Favours the edges: of the alignment, of pages, and of the 1 MiB from which requests are planned.
 std::size_t choose_size(Choices& choices);
 
-Step choose_step(Choices& choices);
+// On the first `streams` streams.
+Step choose_step(Choices& choices, std::size_t streams);
 
 }  // namespace warmalloc::model

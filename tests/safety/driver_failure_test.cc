@@ -67,7 +67,7 @@ class Job {
 
   void capture() {
     model_.empty_cache(40 * kMiB);
-    model_.begin_capture(model::StreamSet().set(3), false);
+    model_.begin_capture(model::StreamSet().set(3), PoolKind::graph, false);
     free(model_.allocate(2 * kMiB, 3));
     model_.end_capture();
     model_.release_oldest_pool();
@@ -90,7 +90,7 @@ class DriverFailure : public RigForEachStrategy {
     options.log_level = LogLevel::off;
     config.capacity = 48 * kMiB;
     config.pool_granularity = 2 * kMiB;
-    return {config, options};
+    return {config, options, {}};
   }
 
   // Ends with the first n that lies beyond the last call of the teardown.
