@@ -148,8 +148,15 @@ Refusal Reclaimer::top_up(Lock& lock) {
   const auto kind = spare_unit() == memory_.page_size() ? Extent::Kind::device : Extent::Kind::chunk;
   // A second try is for a device that turns out to have no extents.
   for (int round = 0; round < 2 && memory_.quota.reserved().current() < floor; ++round) {
+    const std::size_t reserved = memory_.quota.reserved().current();
+    const std::size_t room = memory_.quota.room();
+    std::size_t bytes = round_up(floor - reserved, spare_unit());
+    // Beside chunks of odd sizes, the last page of a floor that is within the limit may not fit.
+    if (reserved % spare_unit() != 0 && memory_.reserve.floor() <= reserved + room) {
+      bytes = std::min(bytes, round_down(room, spare_unit()));
+    }
     auto work = std::make_unique<MemoryWork>(memory_);
-    work->transaction.add_spares(round_up(floor - memory_.quota.reserved().current(), spare_unit()), kind);
+    work->transaction.add_spares(bytes, kind);
     if (const Refusal refusal = bench_.perform(lock, std::move(work)).answer.refusal) return refusal;
   }
   memory_.reserve.note_secured(std::min(floor, round_up(memory_.reserve.floor(), spare_unit())));

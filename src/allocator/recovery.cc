@@ -38,13 +38,26 @@ void Recovery::fail(Lock& lock, std::size_t bytes, Shortage shortage) {
 bool Recovery::find_memory(Lock& lock, Attempt& attempt, Shortage shortage) {
   constexpr int kRoundsBeforeClaiming = 2;
   constexpr int kRoundsBeforeDraining = 8;
+  constexpr int kRoundsBeforeWaitingForAll = 24;
   constexpr int kMostContestedRounds = 40;
   const bool contested = std::exchange(attempt.activity_seen, activity()) != activity();
   if (contested && ++attempt.contested_rounds > kMostContestedRounds) return false;
   const int rounds = attempt.contested_rounds;
 
+  // A trickle of memory from a busy thread must not keep a slow stream's from being waited for.
+  if (rounds >= kRoundsBeforeWaitingForAll) {
+    for (const Ticket& ticket : context_.pending.newest_tickets())
+      context_.streams.wait(lock, ticket, Device::kForever);
+    reclaimer_.collect_pending();
+    for (const Ticket& ticket : reclaimer_.idle_tickets(Occasion::shortage)) {
+      context_.streams.wait(lock, ticket, Device::kForever);
+    }
+  }
+  // What is finished goes by itself, so that a wait which times out cannot hold it back.
+  const bool released = reclaimer_.release_idle(lock, 0, Occasion::shortage);
   // A thread that keeps freeing into idle memory keeps it unfinished, unless it is claimed before the wait.
-  if (reclaimer_.release_idle(lock, 0, Occasion::shortage, rounds >= kRoundsBeforeClaiming)) return true;
+  const bool claimed = rounds >= kRoundsBeforeClaiming && reclaimer_.release_idle(lock, 0, Occasion::shortage, true);
+  if (released || claimed) return true;
   if (shortage == Shortage::addresses && reclaimer_.release_addresses(lock)) return true;
   if (wait_for_any(lock, rounds >= kRoundsBeforeDraining)) {
     attempt.leeway.may_wait = true;

@@ -39,6 +39,10 @@ class Supply {
   }
 
   bool always_shares() const { return shared_.is_sharing && context_.options.stream_waits == StreamWaits::always; }
+  // The driver can report too little, so its word alone is no reason to make the host wait for another stream.
+  bool is_surely_short(std::size_t missing) const {
+    return need_.leeway.is_short || missing > memory_.quota.room() + memory_.reserve.mappable_bytes();
+  }
   bool should_share() const;
   std::unique_ptr<Work> wait_for_pending(std::size_t missing, bool is_short);
   std::optional<Window> find_window(Reach reach);
@@ -101,7 +105,8 @@ std::unique_ptr<Work> Supply::wait_for_pending(std::size_t missing, bool is_shor
   if (missing == 0 || context_.pending.bytes() == 0 || !need_.leeway.may_wait || context_.frozen()) return nullptr;
   note_need();
   const bool is_over = memory_.quota.held() + missing > shared_.budget.bytes(false);
-  if (!context_.options.page_moves || !(is_short || (always_shares() && is_over))) return nullptr;
+  if (!context_.options.page_moves || !((is_short && is_surely_short(missing)) || (always_shares() && is_over)))
+    return nullptr;
   auto wait = std::make_unique<Wait>();
   wait->tickets = context_.pending.newest_tickets();
   std::erase_if(wait->tickets, [](const Ticket& ticket) { return ticket.timeline->is_stalled(); });
@@ -224,7 +229,7 @@ void Supply::move_extents(Remap& remap, std::size_t missing, bool is_short) {
     track.disengage();
     moved += evict(remap, {{&need_.heap}}, should - moved, false);
   }
-  if (moved < must) moved += evict(remap, everything(), must - moved, true);
+  if (moved < must) moved += evict(remap, everything(), must - moved, is_surely_short(missing));
 
   if (moved == 0 || is_short || track.planner().state() == PlanState::backing) return;
   double price = remap.tickets.empty() || !is_steady ? 0 : 1000 * context_.tuning.host_wait_ms;
