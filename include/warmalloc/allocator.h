@@ -122,7 +122,7 @@ class WARMALLOC_API Allocator {
   MemoryInfo memory_info() const;
   // The largest request that the cache could serve on `stream` without the driver.
   std::size_t largest_free_block(Stream stream = nullptr) const;
-  // In ascending order of address. The unused part of a reserve has no address, and is not listed.
+  // In ascending order of address. The unused part of a reserve has no address, and is not listed; nor is what sleeps.
   std::vector<ChunkInfo> chunks() const;
   std::vector<PlanInfo> plans() const;
   // For tests: walks all the allocator's records, and throws Error if they disagree.

@@ -21,6 +21,7 @@ class Arenas {
   Arenas& operator=(const Arenas&) = delete;
 
   Policy& policy() const { return *policy_; }
+  const PageTable& pages() const { return context_.memory.pages; }
   Pools& pools() { return pools_; }
   const Pools& pools() const { return pools_; }
   // Oldest first. Only a sweep takes any away.

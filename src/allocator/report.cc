@@ -1,5 +1,6 @@
 #include "allocator/report.h"
 
+#include "allocator/sleep_survey.h"
 #include "support/invariant.h"
 
 namespace warmalloc::internal {
@@ -44,6 +45,7 @@ Stats gather_stats(const Context& context, const Arenas& arenas) {
 std::vector<ChunkInfo> list_chunks(const Arenas& arenas) {
   std::vector<ChunkInfo> chunks;
   for (const auto& arena : arenas.all()) arena->list(chunks);
+  if (arenas.pages().asleep_bytes() > 0) return awake_parts(chunks, arenas.pages());
   return chunks;
 }
 

@@ -205,15 +205,15 @@ void Sleep::refuse_to_wake(Lock& lock, Shortage shortage) {
 void Sleep::take_back_unconfirmed(Lock& lock) {
   if (unconfirmed_.empty()) return;
   PageTable& pages = memory_.pages;
-  for (const Range place : unconfirmed_) pages.pin(place, false);
+  for (const Range place : unconfirmed_) pages.apply(place, ExtentEvent::restored);
   bench_.perform(lock, std::make_unique<Unmapping>(memory_, unconfirmed_, failure_));
   std::erase_if(unconfirmed_, [&](Range place) { return pages.at(place).state == ExtentState::asleep; });
-  for (const Range place : unconfirmed_) pages.pin(place, true);
+  for (const Range place : unconfirmed_) pages.apply(place, ExtentEvent::claimed);
   if (!unconfirmed_.empty()) throw Error(ErrorCode::device_failure, failure_);
 }
 
 void Sleep::finish_wake(Lock& lock) {
-  for (const Range place : std::exchange(unconfirmed_, {})) memory_.pages.pin(place, false);
+  for (const Range place : std::exchange(unconfirmed_, {})) memory_.pages.apply(place, ExtentEvent::restored);
   TagNames asleep = tags_.asleep();
   absl::erase_if(asleep, [&](TagName name) { return chosen_.contains(name); });
   if (asleep.empty()) memory_.reserve.set_floor(std::exchange(deferred_floor_, std::nullopt).value_or(0));

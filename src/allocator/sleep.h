@@ -67,7 +67,7 @@ class Sleep {
   Backups backups_;
   std::size_t saved_bytes_ = 0;
   std::optional<std::size_t> deferred_floor_;
-  // Mapped by a wake that has not been committed, so their contents are not to be trusted. They are pinned.
+  // Mapped by a wake that has not been committed, so their contents are not to be trusted. They are claimed.
   std::vector<Range> unconfirmed_;
 
   // The change under way.

@@ -43,7 +43,7 @@ std::size_t bytes_of_strategy(const Context& context, const Arenas& arenas) {
   const Memory& memory = context.memory;
   std::size_t others = memory.reserve.spare_bytes();
   memory.pages.for_each_in(kAllAddresses, [&](Range place, const Extent& extent) {
-    others += extent.state != ExtentState::asleep ? place.size() : 0;
+    others += !extent.is_asleep() ? place.size() : 0;
     return true;
   });
   for (const auto& arena : arenas.all()) others += arena->is_strategys() ? 0 : bytes_in_chunks(context, *arena);
@@ -109,11 +109,31 @@ RangesByTag contents_of(const std::vector<Run>& runs, const Context& context, co
   return contents;
 }
 
+std::vector<ChunkInfo> awake_parts(const std::vector<ChunkInfo>& chunks, const PageTable& pages) {
+  RangeSet asleep;
+  pages.for_each_in(kAllAddresses, [&](Range place, const Extent& extent) {
+    if (extent.is_asleep()) asleep.append(place);
+    return true;
+  });
+  std::vector<ChunkInfo> parts;
+  for (const ChunkInfo& chunk : chunks) {
+    asleep.for_each_gap({chunk.address, chunk.address + chunk.size}, [&](Range awake) {
+      parts.push_back({awake.begin, awake.size(), chunk.stream, chunk.pool, {}});
+      for (const BlockInfo& block : chunk.blocks) {
+        const Range part = intersection({block.address, block.address + block.size}, awake);
+        if (part.empty()) continue;
+        parts.back().blocks.push_back({part.begin, part.size(), std::min(block.requested, part.size()), block.state});
+      }
+    });
+  }
+  return parts;
+}
+
 std::vector<Unreleased> find_unreleased(const Context& context, const Arenas& arenas, const TagNames& names,
                                         const std::string& failure) {
   absl::btree_map<Cause, std::size_t> sizes;
   for_each_extent(context, names, [&](const Run& /*place*/, const Extent& extent, bool /*is_alike*/) {
-    if (extent.state != ExtentState::asleep) sizes[extent.pins > 0 ? Cause::shared : Cause::driver] += extent.size;
+    if (!extent.is_asleep()) sizes[extent.pins > 0 ? Cause::shared : Cause::driver] += extent.size;
   });
   sizes[Cause::driver] += context.memory.reserve.spare_bytes() - context.memory.reserve.host_bytes();
   for (const auto& arena : arenas.all()) {

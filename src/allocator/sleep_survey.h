@@ -26,6 +26,9 @@ std::vector<Run> find_runs(const Context& context, const TagNames& names, Extent
 RangesByTag contents_of(const std::vector<Run>& runs, const Context& context, const Pools& pools,
                         const LiveTable& live);
 
+// The chunks less what sleeps. A block that sleeps in part is cut short.
+std::vector<ChunkInfo> awake_parts(const std::vector<ChunkInfo>& chunks, const PageTable& pages);
+
 // What the tags still hold on the device. `failure` is why the driver has not taken all that it was offered.
 std::vector<Unreleased> find_unreleased(const Context& context, const Arenas& arenas, const TagNames& names,
                                         const std::string& failure);

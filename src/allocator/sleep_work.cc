@@ -57,7 +57,7 @@ Waking::Waking(Memory& memory, RangesByTag runs, std::size_t extent_size, const 
   for (const auto& [name, ranges] : runs_by_tag_) runs_.insert(runs_.end(), ranges.begin(), ranges.end());
   transaction_.back(runs_, extent_size, true);
   // Or a block that is freed meanwhile could take its addresses away.
-  for (const Range run : runs_) memory_.pages.pin(run, true);
+  for (const Range run : runs_) memory_.pages.apply(run, ExtentEvent::claimed);
 }
 
 void Waking::run() noexcept {
@@ -78,8 +78,7 @@ Answer Waking::settle() {
   for (const Range run : runs_) {
     for (const Range place : pages.places_in(run)) {
       // One that a rollback could not unmap is not given up for lost, as blocks lie there. That is tried again.
-      pages.at(place).state = ExtentState::mapped;
-      pages.pin(place, true);
+      pages.at(place).state = ExtentState::unmapping;
       result_.mapped.push_back(place);
     }
     pages.fill_with_sleep(run);

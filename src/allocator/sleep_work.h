@@ -50,7 +50,7 @@ class Unmapping final : public Work {
 };
 
 // Puts new extents behind sleeping addresses, and copies the contents back. However far it gets, the extents that it
-// has mapped are pinned and added to `mapped`, and the other addresses sleep on.
+// has mapped stay claimed and are added to `mapped`, and the other addresses sleep on.
 class Waking final : public Work {
  public:
   struct Result {

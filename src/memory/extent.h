@@ -17,6 +17,7 @@ enum class ExtentState : std::uint8_t {
   mapped,
   unmapping,  // Still mapped, and claimed by a transaction that will unmap it.
   asleep,     // Released by a sleep. Its place stays in the page table, with no handle.
+  waking,     // Asleep, and claimed by a wake, which will put other extents there.
   lost,       // A rollback failed, so it is never used again.
 };
 
@@ -42,7 +43,7 @@ constexpr std::optional<ExtentState> transition(ExtentState state, ExtentEvent e
     case ExtentEvent::created: return from(absent, spare);
     case ExtentEvent::mapped: return from(spare, mapping);
     case ExtentEvent::opened: return from(mapping, mapped);
-    case ExtentEvent::claimed: return from(mapped, unmapping);
+    case ExtentEvent::claimed: return state == asleep ? waking : from(mapped, unmapping);
     case ExtentEvent::restored: return from(unmapping, mapped);
     case ExtentEvent::unmapped: return state == mapping ? spare : from(unmapping, spare);
     case ExtentEvent::released: return from(spare, absent);
@@ -59,6 +60,8 @@ struct Extent {
     host,   // Host memory that stands in for the device's.
     chunk,  // From the driver's plain allocator. Its handle is its address, and it is never mapped.
   };
+
+  bool is_asleep() const { return state == ExtentState::asleep || state == ExtentState::waking; }
 
   void apply(ExtentEvent event) {
     const std::optional<ExtentState> next = transition(state, event);

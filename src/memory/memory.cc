@@ -10,7 +10,7 @@ Memory::~Memory() {
   for (const Range range : addresses_to_free) {
     bool is_empty = true;
     pages.for_each_in(range, [&](Range place, const Extent& extent) {
-      if (extent.state == ExtentState::asleep) return true;
+      if (extent.is_asleep()) return true;
       const bool unmapped = driver.tear_down([&] { return driver.unmap(place.begin, extent); });
       if (unmapped) release(extent);
       is_empty = is_empty && unmapped;
@@ -26,7 +26,7 @@ void Memory::tear_down_chunk(Address address) noexcept {
 
 void Memory::regrant() {
   pages.for_each_in(kAllAddresses, [&](Range place, const Extent& extent) {
-    if (extent.state == ExtentState::lost || extent.state == ExtentState::asleep) return true;
+    if (extent.state == ExtentState::lost || extent.is_asleep()) return true;
     driver.require(driver.grant_access(place, 1), "open its memory to the peer");
     return true;
   });

@@ -6,7 +6,7 @@ namespace warmalloc::internal {
 
 void PageTable::erase(Range range) {
   const auto entry = by_end_.find(range.end);
-  if (entry->second.state == ExtentState::asleep) asleep_bytes_ -= entry->second.size;
+  if (entry->second.is_asleep()) asleep_bytes_ -= entry->second.size;
   by_end_.erase(entry);
 }
 
@@ -22,6 +22,10 @@ void PageTable::pin(Range range, bool pinned) {
     std::uint32_t& pins = entry->second.pins;
     pins = pinned ? pins + 1 : pins - 1;
   }
+}
+
+void PageTable::apply(Range range, ExtentEvent event) {
+  for (const Range place : places_in(range)) at(place).apply(event);
 }
 
 std::vector<Range> PageTable::places_in(Range range) const {
@@ -64,7 +68,7 @@ std::size_t PageTable::check() const {
     expect(extent.state != ExtentState::absent && extent.state != ExtentState::spare, "listed extents are mapped");
     expect(extent.pins == 0 || extent.state != ExtentState::unmapping, "a pinned extent is not unmapped");
     last_end = place.end;
-    (extent.state == ExtentState::asleep ? asleep : bytes) += extent.size;
+    (extent.is_asleep() ? asleep : bytes) += extent.size;
     return true;
   });
   expect(asleep == asleep_bytes_, "the sleeping extents add up");

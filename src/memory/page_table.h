@@ -43,6 +43,8 @@ class PageTable {
   // Pins, or unpins, every extent that overlaps `range`.
   void pin(Range range, bool pinned);
 
+  // These two are of every extent that overlaps `range`.
+  void apply(Range range, ExtentEvent event);
   std::vector<Range> places_in(Range range) const;
   // Enters the parts of `range` that have no extent as asleep.
   void fill_with_sleep(Range range);

@@ -70,6 +70,7 @@ TEST_F(Sleep, GivesAllMemoryBackAndWakeRestoresItAtTheSameAddresses) {
   EXPECT_EQ(report.saved, before.allocated);
   EXPECT_EQ(stats().saved, on_host());
   EXPECT_EQ(stats().reserved, 0U);
+  EXPECT_THAT(allocator->chunks(), IsEmpty());
   EXPECT_EQ(stats().allocated, before.allocated);
   allocator->check_invariants();
 

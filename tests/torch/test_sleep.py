@@ -30,7 +30,8 @@ def test_tensors_keep_their_addresses_and_values_on_every_device():
     assert warmalloc.sleep().unreleased == ()
     assert held(0) == held(1) == torch.cuda.memory_reserved() == 0
     assert torch.cuda.memory_allocated() == allocated
-    assert "Allocated memory" in torch.cuda.memory_summary()
+    assert torch.cuda.memory_snapshot() == []
+    assert torch.cuda.memory_stats()["reserved_bytes.large_pool.current"] == 0
 
     warmalloc.wake()
     assert all(torch.equal(tensor.cpu(), value) for tensor, value in zip(tensors, values * 2, strict=True))

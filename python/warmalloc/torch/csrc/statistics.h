@@ -88,6 +88,7 @@ class Statistics {
   Stats sample() {
     Stats own = stats(gpu_.index());
     credit_ += kBlocksPerQuery;
+    if (std::exchange(asleep_, own.asleep) != own.asleep) credit_ = kAlways;  // No old layout is near the truth.
     const auto tensors = static_cast<std::uint64_t>(blocks_.counters(gpu_.index()).count[kAll].current);
     if (credit_ >= std::max(tensors, own.allocations - own.frees)) read_layout();
 
@@ -166,6 +167,7 @@ class Statistics {
 
   std::mutex mutex_;  // It guards the rest.
   std::uint64_t credit_ = kAlways;
+  std::size_t asleep_ = 0;
   std::array<Row, figure_count> layout_ = {};
   std::array<StatArray, figure_count> sampled_;
   std::map<c10::MempoolId_t, StatArray> by_pool_;
