@@ -47,7 +47,10 @@ std::size_t Budget::extent_size(Use use, std::size_t held, std::size_t capacity,
     const std::size_t least = !has_flushed() ? usual : use == Use::plan ? tuning_.known_extent : tuning_.extent;
     size = std::max(least, std::min(tuning_.known_extent, need / kKnownExtentPart));
   }
-  return std::bit_floor(std::min(size, excess(capacity, need) / tuning_.extents_in_margin));
+  // A plan fills its extents, so only what strays into them can pin one.
+  const std::size_t margin = use == Use::plan ? excess(capacity, need) / kPlanExtentsInMargin
+                                              : excess(capacity, need_) / tuning_.extents_in_margin;
+  return std::bit_floor(std::min(size, margin));
 }
 
 std::size_t Budget::extent_size_for_weights(std::size_t loaded) const {

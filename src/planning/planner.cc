@@ -18,7 +18,8 @@ std::optional<Step> find_lasting_step(Snapshot history, const Brief& brief, cons
   const std::size_t longer_than_a_step = brief.last_period != 0 ? kManyRepeats * brief.last_period : kAmpleCoverage;
   if (tuning.must_reach_peak && !step->reaches_peak && step->coverage < longer_than_a_step) return std::nullopt;
   // Irregular blocks take memory beside the plan's, and may turn out to be regular over a longer period.
-  if (step->irregular() > 0 && repeats < (brief.told ? kManyRepeats : kManyRepeats * kManyRepeats)) return std::nullopt;
+  if (step->irregular() > 0 && repeats < (brief.is_steady ? kManyRepeats : kManyRepeats * kManyRepeats))
+    return std::nullopt;
   // A step that has been planned before, and failed, has to show more this time.
   const std::size_t more = std::min(2 * brief.last_coverage, History::kMaxCapacity / 2);
   return step->period == brief.last_period && step->coverage < more ? std::nullopt : step;
@@ -55,11 +56,11 @@ std::size_t Planner::search_interval() const {
   return std::max({kLeastCoverage / 2, unplanned / kSearchIntervalPart, history_.size() / kMostReadsPerRequest});
 }
 
-std::optional<Brief> Planner::review(bool told) {
-  if (awaits_trough_) return begin_draft(told);
+std::optional<Brief> Planner::review(bool is_steady) {
+  if (awaits_trough_) return begin_draft(is_steady);
   if (!has_plan()) {
     next_review_ = history_.end() + search_interval();
-    return history_.size() >= kLeastCoverage ? std::optional(begin_draft(told)) : std::nullopt;
+    return history_.size() >= kLeastCoverage ? std::optional(begin_draft(is_steady)) : std::nullopt;
   }
   const bool grew = judge_round();
   // Its step may come back, as the longest of padded batches does, so a plan is dropped only once it is in the way.
@@ -69,7 +70,7 @@ std::optional<Brief> Planner::review(bool told) {
   }
   if (!(is_failing() || grew) || history_.end() < next_search_) return std::nullopt;
   next_search_ = history_.end() + search_interval();
-  return begin_draft(told);
+  return begin_draft(is_steady);
 }
 
 // Returns whether the round needed memory to be mapped.
@@ -102,12 +103,12 @@ std::optional<Brief> Planner::review_now() {
   return brief;
 }
 
-Brief Planner::begin_draft(bool told) {
+Brief Planner::begin_draft(bool is_steady) {
   apply(PlanEvent::draft_begun);
   next_review_ = Serial::never;
   const Serial now = history_.end();
   // A plan that grows now and then may be for a micro-batch, and a longer step would take in the rest.
-  return {.told = told,
+  return {.is_steady = is_steady,
           .recent = std::min(history_.size(), now - unplanned_since_),
           .least_period = has_plan() && !is_failing() ? 2 * period_ + 1 : 0,
           .quiet = now - std::min(now, last_growth_),

@@ -37,7 +37,7 @@ constexpr PlanState transition(PlanState state, PlanEvent event) {
 // What a search has to find for a plan to be worth making.
 struct Brief {
   bool just_told = false;        // The user has just said that warmup is over.
-  bool told = false;             // The user has said so at some time.
+  bool is_steady = false;        // The job is past its first steps.
   std::size_t recent = 0;        // How many of the last requests no good plan has served.
   std::size_t least_period = 0;  // The plan in force is good enough for any shorter step.
   std::size_t quiet = 0;         // How many of the last requests have needed no memory to be mapped.
@@ -79,7 +79,7 @@ class Planner {
 
   bool review_is_due() const { return history_.end() >= next_review_; }
   // Judges the round that has ended. Returns a brief if it is time for a search, which then counts as begun.
-  std::optional<Brief> review(bool told);
+  std::optional<Brief> review(bool is_steady);
   // The same, when the user says that warmup is over.
   std::optional<Brief> review_now();
 
@@ -95,7 +95,7 @@ class Planner {
   bool is_useless() const { return is_failing() && mostly_missed_; }
   std::size_t search_interval() const;
   bool judge_round();
-  Brief begin_draft(bool told);
+  Brief begin_draft(bool is_steady);
 
   const History& history_;
   const Tuning& tuning_;

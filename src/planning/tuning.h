@@ -89,6 +89,8 @@ constexpr std::size_t kLoadingPart = 16;
 constexpr std::size_t kKnownExtentPart = 256;
 constexpr std::size_t kSmallHeapPart = 32;
 constexpr std::size_t kSmallExtentPart = 4096;
+// The room above the job's peak holds at least this many of a plan's extents.
+constexpr std::size_t kPlanExtentsInMargin = 8;
 // The small heaps' allowance grows by this part of the job.
 constexpr std::size_t kSmallAllowancePart = 2048;
 // Slack is never more than this share of the need, and is forgotten when the need has grown by this part.

@@ -34,9 +34,15 @@ void PendingBlocks::hold(Block* block) {
 }
 
 void PendingBlocks::reclaim_slow(absl::FunctionRef<void(Block*)> give_back) noexcept {
+  // Among very many streams, a few are polled in turn. A request that would fail without the others waits for each.
+  constexpr std::size_t kMostPolls = 32;
+  next_to_poll_ = (next_to_poll_ + kMostPolls) % queues_.size();
+  for (std::size_t count = 0; count < std::min(kMostPolls, queues_.size()); ++count) {
+    const Queue& queue = queues_[(next_to_poll_ + count) % queues_.size()];
+    streams_.reached(*queue.timeline, queue.waits.back().tick);
+  }
   for (Queue& queue : queues_) {
-    for (; !queue.waits.empty() && streams_.reached(*queue.timeline, queue.waits.front().tick);
-         queue.waits.pop_front()) {
+    for (; !queue.waits.empty() && queue.waits.front().tick <= queue.timeline->done; queue.waits.pop_front()) {
       Block* block = queue.waits.front().block;
       const auto entry = uses_.find(block);
       auto& awaited = entry->second;

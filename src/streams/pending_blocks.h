@@ -60,6 +60,7 @@ class PendingBlocks {
   Streams& streams_;
   absl::flat_hash_map<const Block*, absl::InlinedVector<Ticket, 2>> uses_;
   std::vector<Queue> queues_;
+  std::size_t next_to_poll_ = 0;
   std::size_t bytes_ = 0;
 };
 

@@ -97,7 +97,7 @@ void PlannedArena::note_pending(Block* block) {
 Answer PlannedArena::grow(std::size_t size, Leeway leeway) {
   Track& track = this->track();
   if (size >= kSmallestLarge && track.planner().review_is_due() && context().job != JobState::held) {
-    const std::optional<Brief> brief = track.planner().review(context().job == JobState::told);
+    const std::optional<Brief> brief = track.planner().review(shared_.is_steady());
     if (track.slots() != nullptr && !track.planner().has_plan()) track.drop_plans();
     return {.work = brief ? draft_plan(shared_, track, *brief) : nullptr};
   }
