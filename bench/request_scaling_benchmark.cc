@@ -57,7 +57,8 @@ void ten_times(benchmark::State& state, Strategy strategy, Job job) {
 }  // namespace warmalloc::bench
 
 int main(int argc, char** argv) {
-  using namespace warmalloc;
+  using warmalloc::Strategy;
+  namespace bench = warmalloc::bench;
   for (const Strategy strategy : {Strategy::planned, Strategy::auto_growth}) {
     bench::add("ten_times_the_holes", strategy, bench::ten_times, bench::holes)
         ->Iterations(1)

@@ -90,15 +90,20 @@ class Occupancy {
 
 using Order = std::vector<std::size_t>;
 
-Packing pack_in_order(std::span<const Tenancy> blocks, std::size_t circle, const RangeSet& blocked, Order order) {
+Packing pack_in_order(std::span<const Tenancy> blocks, std::size_t circle, const RangeSet& blocked,
+                      const Order& order) {
   Occupancy occupancy(circle, blocked);
   Packing packing{.offsets = std::vector<std::size_t>(blocks.size())};
-  std::ranges::stable_partition(order, [&](std::size_t index) { return blocks[index].offset.has_value(); });
-  for (const std::size_t index : order) {
-    const std::size_t offset = blocks[index].offset ? *blocks[index].offset : occupancy.lowest_fit(blocks[index]);
+  const auto place = [&](std::size_t index, std::size_t offset) {
     occupancy.place(blocks[index], offset);
     packing.offsets[index] = offset;
     packing.height = std::max(packing.height, offset + blocks[index].size);
+  };
+  for (const std::size_t index : order) {
+    if (const auto offset = blocks[index].offset) place(index, *offset);
+  }
+  for (const std::size_t index : order) {
+    if (!blocks[index].offset) place(index, occupancy.lowest_fit(blocks[index]));
   }
   return packing;
 }

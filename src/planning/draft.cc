@@ -69,7 +69,7 @@ class Layout {
     }
     for (const Site::Straggler& straggler : site.stragglers) pieces.push_back(straggler.range);
     // The lowest fit is then the best fit, and the gaps that cost most are filled last.
-    std::ranges::stable_sort(pieces, {}, &Range::size);
+    std::ranges::sort(pieces, {}, [](Range piece) { return std::pair(piece.size(), piece.begin); });
     std::erase_if(pieces, [](Range piece) { return piece.size() < kSmallestLarge; });
     pieces.push_back(widest);
     for (const Range piece : pieces) {

@@ -78,12 +78,14 @@ void PendingBlocks::for_each(std::size_t most, absl::FunctionRef<bool(Block*)> v
 
 std::vector<Ticket> PendingBlocks::oldest_tickets() const {
   std::vector<Ticket> tickets;
+  tickets.reserve(queues_.size());
   for (const Queue& queue : queues_) tickets.push_back({queue.timeline, queue.waits.front().tick});
   return tickets;
 }
 
 std::vector<Ticket> PendingBlocks::newest_tickets() const {
   std::vector<Ticket> tickets;
+  tickets.reserve(queues_.size());
   for (const Queue& queue : queues_) tickets.push_back({queue.timeline, queue.waits.back().tick});
   return tickets;
 }

@@ -108,9 +108,12 @@ bool take_over(Context& context, Heap& heap, Window& window) {
   if (window.is_own) return true;
   Timeline& taker = heap.timeline();
   std::vector<Block*> others;
-  for (Block* block = window.first; block != nullptr && block->address < window.range.end; block = block->above) {
-    if (is_hole(block) || (is_free(block) && block->heap == &heap)) continue;
-    others.push_back(block);
+  for (Block* block = window.first;; block = block->above) {
+    if (block->state == Block::State::pending || (block->state == Block::State::free && block->heap != &heap))
+      others.push_back(block);
+    if (block->end() >= window.range.end) break;
+  }
+  for (const Block* block : others) {
     if (!context.streams.wait_on_device(taker, block->heap->timeline(), block->freed_at)) return false;
     if (is_free(block)) continue;
     for (const Ticket& use : context.pending.uses_of(block)) {

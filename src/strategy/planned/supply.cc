@@ -44,6 +44,7 @@ class Supply {
     return need_.leeway.is_short || missing > memory_.quota.room() + memory_.reserve.mappable_bytes();
   }
   bool should_share() const;
+  void note_losses(const Window& window) const;
   std::unique_ptr<Work> wait_for_pending(std::size_t missing, bool is_short);
   std::optional<Window> find_window(Reach reach);
   Block* find_in_slot() const;
@@ -90,14 +91,17 @@ std::optional<Answer> Supply::serve() {
 
   if (auto wait = wait_for_pending(window->missing, is_short)) return Answer{.work = std::move(wait)};
 
-  for (const Block* block = window->first; block != nullptr && block->address < window->range.end;
-       block = block->above) {
-    if (is_large() && is_free(block) && block->heap != &need_.heap)
-      PlannedArena::of(*block).track().planner().note_loss();
-  }
+  note_losses(*window);
   if (!take_over(context_, need_.heap, *window)) return Answer{};
   if (window->missing > 0) return back(*window, is_short);
   return Answer{.block = need_.deliver(need_.heap.carve(window->first, window->range))};
+}
+
+void Supply::note_losses(const Window& window) const {
+  for (const Block* block = window.first; block != nullptr && block->address < window.range.end; block = block->above) {
+    if (is_large() && is_free(block) && block->heap != &need_.heap)
+      PlannedArena::of(*block).track().planner().note_loss();
+  }
 }
 
 // The extents of pending blocks can only be moved once the host has seen their streams finish.
