@@ -17,7 +17,17 @@ class MappedPoolArena final : public Arena {
  public:
   using Arena::Arena;
 
-  Block* take(std::size_t size) override { return heap_for(size).take(size); }
+  // Best fit, but the free end of the heap comes last. It can grow, and a block that stays there would cut it off.
+  Block* take(std::size_t size) override {
+    Heap& heap = heap_for(size);
+    Block* inner = nullptr;
+    heap.free_blocks().for_each_fit(size, [&](Block* block) {
+      if (!is_hole(block->above)) inner = block;
+      return inner == nullptr;
+    });
+    return inner != nullptr ? heap.carve(inner, {inner->address, inner->address + size}) : heap.take(size);
+  }
+
   void put(Block* block) noexcept override { block->heap->put(block); }
   bool can_improvise() const override { return context().frozen(); }
 
