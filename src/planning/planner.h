@@ -76,6 +76,11 @@ class Planner {
   void note_growth() { last_growth_ = history_.end() + 1; }
   void note_loss() { last_loss_ = history_.end(); }
   void note_release();
+  // The stream has begun on memory that another has left. It may be about to pass that on, and a plan of its own would
+  // pull it back to other addresses at each turn. So it has to last before it is searched.
+  void note_guest() {
+    if (!has_plan()) next_review_ = std::max(next_review_, history_.end() + kAmpleCoverage);
+  }
 
   bool review_is_due() const { return history_.end() >= next_review_; }
   // Judges the round that has ended. Returns a brief if it is time for a search, which then counts as begun.

@@ -43,6 +43,9 @@ class Supply {
   bool is_surely_short(std::size_t missing) const {
     return need_.leeway.is_short || missing > memory_.quota.room() + memory_.reserve.mappable_bytes();
   }
+  // Whether a stream has next to nothing live, as between two calls of a server.
+  bool is_empty(PlannedArena& arena) const { return is_large() && arena.track().history().live() < need_.size; }
+  void succeed(PlannedArena& donor);
   bool should_share() const;
   void note_losses(const Window& window) const;
   std::unique_ptr<Work> wait_for_pending(std::size_t missing, bool is_short);
@@ -67,6 +70,7 @@ class Supply {
 std::optional<Answer> Supply::serve() {
   for (PlannedArena* donor : donors_) {
     if (need_.leeway.is_short || donor->is_resting()) donor->expose_idle_memory();
+    if (is_empty(need_.arena) && is_empty(*donor)) succeed(*donor);
   }
   if (is_large() && !need_.leeway.is_short && !need_.slot) avoid_.add(shared_.kept_addresses(need_.arena.track()));
 
@@ -102,6 +106,17 @@ void Supply::note_losses(const Window& window) const {
     if (is_large() && is_free(block) && block->heap != &need_.heap)
       PlannedArena::of(*block).track().planner().note_loss();
   }
+  if (!window.is_own && is_empty(need_.arena)) need_.arena.track().planner().note_guest();
+}
+
+// Streams that take turns pass one call's memory on. A plan that was made for the layers of a call would hold it back.
+void Supply::succeed(PlannedArena& donor) {
+  donor.expose_idle_memory();
+  if (shared_.is_sharing || !donor.track().planner().has_plan()) return;
+  context_.streams.poll_once(*donor.timeline(), context_.allocations);
+  if (donor.has_unfinished_memory()) return;
+  donor.track().drop_plans();
+  donor.track().planner().note_guest();
 }
 
 // The extents of pending blocks can only be moved once the host has seen their streams finish.
