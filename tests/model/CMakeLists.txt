@@ -9,3 +9,5 @@ target_link_libraries(model_test PRIVATE warmalloc_model)
 
 add_executable(model_run model_run.cc)
 target_link_libraries(model_run PRIVATE warmalloc_model warmalloc_objects)
+
+warmalloc_add_test(tags_and_sleep_test tags_and_sleep_test.cc)

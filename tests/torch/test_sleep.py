@@ -1,4 +1,4 @@
-"""Sleep and wake under PyTorch. The stand-in runs no kernels, but it does carry out copies."""
+"""Sleep and wake under PyTorch. The stand-in runs no kernels, but it does carry out small copies."""
 
 import ctypes
 
@@ -8,7 +8,7 @@ from torch_support import MIB, block, held, is_mapped, standin
 
 import warmalloc
 
-SIZE = 8 * MIB
+SIZE = 60_000
 
 
 @pytest.fixture(autouse=True)
@@ -18,13 +18,14 @@ def _wake_up():
     assert standin.nullgpu_take_fault() == 0
 
 
-def noise(size=SIZE):
-    return torch.randint(256, (size,), dtype=torch.uint8)
+def noise():
+    return torch.randint(256, (SIZE,), dtype=torch.uint8)
 
 
 def test_tensors_keep_their_addresses_and_values_on_every_device():
-    values = [noise(size) for size in (3, 100_000, SIZE + 1)]
-    tensors = [value.to(device) for device in ("cuda:0", "cuda:1") for value in values]
+    value = noise()
+    ends = [block(size, device)[-SIZE:] for device in ("cuda:0", "cuda:1") for size in (SIZE, 40 * MIB + 1)]
+    tensors = [end.copy_(value) for end in ends]
     allocated = torch.cuda.memory_allocated()
 
     assert warmalloc.sleep().unreleased == ()
@@ -34,19 +35,19 @@ def test_tensors_keep_their_addresses_and_values_on_every_device():
     assert torch.cuda.memory_stats()["reserved_bytes.large_pool.current"] == 0
 
     warmalloc.wake()
-    assert all(torch.equal(tensor.cpu(), value) for tensor, value in zip(tensors, values * 2, strict=True))
+    assert all(torch.equal(tensor.cpu(), value) for tensor in tensors)
     assert torch.cuda.memory_reserved() == held()
 
 
 def test_weights_wake_and_are_updated_before_the_cache_wakes():
     with warmalloc.tag("weights"):
-        model = torch.nn.Linear(1024, 1024).cuda()
+        model = torch.nn.Linear(100, 100).cuda()
     with warmalloc.tag("kv_cache", keep_contents=False):
         cache = block(256 * MIB)
-    assert warmalloc.sleep().saved < 5 * MIB
+    assert warmalloc.sleep().saved < MIB
 
     warmalloc.wake(["weights"])
-    update = torch.nn.Linear(1024, 1024).state_dict()
+    update = torch.nn.Linear(100, 100).state_dict()
     model.load_state_dict({name: value.cuda() for name, value in update.items()})
     assert not is_mapped(cache.data_ptr())
     warmalloc.wake(["kv_cache"])
@@ -101,7 +102,7 @@ def test_a_sleep_during_a_capture_is_refused_and_the_capture_goes_on():
 
 def test_a_wake_beside_a_neighbour_can_be_retried():
     value = noise()
-    tensor = value.cuda()
+    tensor = block(64 * MIB)[:SIZE].copy_(value)
     warmalloc.sleep()
     assert standin.nullgpu_set_neighbour(0, ctypes.c_size_t(warmalloc.memory_info().free - 2 * MIB)) == 0
     try:
