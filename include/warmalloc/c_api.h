@@ -61,6 +61,15 @@ WARMALLOC_API int warmalloc_declare_permanent_stream(int device, void* stream);
 /* Call it before destroying a stream that was declared permanent, or whose blocks are still live. */
 WARMALLOC_API int warmalloc_retire_stream(int device, void* stream);
 
+/* Sharing a block with other processes of the same user, by the rules of Allocator::share in warmalloc/allocator.h.
+ * A handle is plain bytes, to be sent by any means. `bytes` may be null. Closing waits for the device's work. */
+typedef struct warmalloc_shared_handle {
+  unsigned char bytes[64];
+} warmalloc_shared_handle;
+WARMALLOC_API int warmalloc_share(warmalloc_shared_handle* handle, const void* ptr);
+WARMALLOC_API int warmalloc_open_shared(void** ptr, size_t* bytes, const warmalloc_shared_handle* handle, int device);
+WARMALLOC_API int warmalloc_close_shared(void* ptr);
+
 /* The two structures below only ever grow at the end. Pass sizeof(*out) as `size`: the library writes that many bytes,
  * with zeros for members that it is too old to know. warmalloc/stat_table.h and warmalloc/stats.h describe the
  * members. */

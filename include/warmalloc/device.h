@@ -1,6 +1,7 @@
 // What an allocator needs from a device. Implement it to run warmalloc on other hardware.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -55,6 +56,7 @@ class WARMALLOC_API Device {
   enum class Page : std::uint64_t {};
   enum class Pool : std::uintptr_t {};
   enum class PageLocation { device, host };
+  using ChunkHandle = std::array<unsigned char, 64>;
 
   static constexpr std::chrono::milliseconds kForever = std::chrono::milliseconds::max();
 
@@ -125,6 +127,10 @@ class WARMALLOC_API Device {
   // imported extent is mapped and destroyed like any other, and its memory lasts until every process has done that.
   virtual DeviceStatus export_extent(Page extent, int& descriptor) noexcept;
   virtual DeviceStatus import_extent(int descriptor, Page& extent) noexcept;
+  // The same for a chunk, which the other process gets at an address of the device's choosing.
+  virtual DeviceStatus export_chunk(Address chunk, ChunkHandle& handle) noexcept;
+  virtual DeviceStatus import_chunk(const ChunkHandle& handle, Address& chunk) noexcept;
+  virtual DeviceStatus close_chunk(Address chunk) noexcept;
 };
 
 // Throws Error(no_device) if there is no such GPU, no driver, or the library was built without CUDA.

@@ -27,6 +27,10 @@ WARMALLOC_API std::vector<OptionValue> effective_options(int device = 0);
 // Frees a block of any device's allocator, as Allocator::deallocate does.
 WARMALLOC_API bool deallocate(void* pointer) noexcept;
 
+// Allocator::share and close_shared, for a block of any device. Open one with allocator(device).open_shared.
+[[nodiscard]] WARMALLOC_API SharedHandle share(const void* pointer);
+WARMALLOC_API bool close_shared(void* pointer) noexcept;
+
 // These act on every device. The warmup setting also holds for allocators made later.
 WARMALLOC_API void set_warmup(bool on);
 WARMALLOC_API void empty_cache();

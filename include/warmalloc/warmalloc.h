@@ -10,6 +10,7 @@
 #include "warmalloc/options.h"
 #include "warmalloc/prices.h"
 #include "warmalloc/process.h"
+#include "warmalloc/sharing.h"
 #include "warmalloc/sleep.h"
 #include "warmalloc/stats.h"
 #include "warmalloc/types.h"

@@ -42,7 +42,10 @@ Core::Core(std::shared_ptr<Device> device, const Options& options)
                      to_string(arenas_.policy().strategy()));
 }
 
-Core::~Core() { drain_streams(context_, live_); }
+Core::~Core() {
+  exports_.stop();
+  drain_streams(context_, live_);
+}
 
 void Core::open_fast_path() {
   const Policy& policy = arenas_.policy();
@@ -159,6 +162,7 @@ void* Core::allocate_at(PoolId pool, void* address, std::size_t bytes, Stream st
 void Core::release_slow(Lock& lock, Block* block) noexcept {
   try {
     if (recorder_ != nullptr) recorder_->freed(trace_ids_.extract(block).mapped());
+    exports_.note_freed(block);
     if (driver_.gone()) {
       block->state = Block::State::lost;
       return;
@@ -302,6 +306,7 @@ void Core::routes_changed(Lock& lock) {
   open_fast_path();
   streams_.capture_ended();
   if (!context_.frozen() && std::exchange(trim_after_capture_, false)) trim_after_warmup(lock);
+  finish_closing(lock);
 }
 
 // Tags and sleep
@@ -384,12 +389,14 @@ void Core::enable_peer_access(int peer) {
   driver_.require(driver_.call(&Device::enable_peer, peer), "open its memory to the peer");
   bench_.wait_for_quiet(lock_);
   context_.memory.regrant();
+  unlocked(lock_, [&] { imports_.regrant(); });
 }
 
 void Core::empty_cache(std::size_t keep_bytes) {
   const Locked locked(lock_);
   if (recorder_ != nullptr) recorder_->cache_emptied(keep_bytes);
   if (context_.frozen()) return;
+  finish_closing(lock_);
   arenas_.policy().cache_emptied(context_.allocated.high_water());
   reclaimer_.trim(lock_, keep_bytes);
   context_.allocated.reset_high_water();
@@ -480,6 +487,7 @@ std::vector<PlanInfo> Core::plans() {
 void Core::check_invariants() {
   const Locked locked(lock_);
   internal::check_invariants(context_, arenas_, live_);
+  exports_.check();
 }
 
 // The process

@@ -12,6 +12,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "allocator/recovery.h"
 #include "allocator/sleep.h"
+#include "sharing/exports.h"
+#include "sharing/imports.h"
 #include "support/lock.h"
 #include "trace/recorder.h"
 #include "warmalloc/allocator.h"
@@ -86,6 +88,12 @@ class Core {
   void commit_change(SleepReport& report);
   void cancel_change() noexcept;
 
+  SharedHandle share(const void* pointer);
+  SharedBlock open_shared(const SharedHandle& handle);
+  bool close_shared(void* pointer) noexcept;
+  // The same, but silent.
+  bool release_shared(void* pointer) noexcept;
+
   void empty_cache(std::size_t keep_bytes);
   void reserve(std::size_t bytes);
   void set_limit(std::size_t bytes);
@@ -139,6 +147,7 @@ class Core {
   void release_slow(Lock& lock, Block* block) noexcept ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
   void require_device() const;
   void routes_changed(Lock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  void finish_closing(Lock& lock) noexcept ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
   void open_fast_path();
   void trim_after_warmup(Lock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
 
@@ -162,6 +171,9 @@ class Core {
   Recovery recovery_{context_, live_, arenas_, bench_, reclaimer_};
   Tags tags_;
   Sleep sleep_{context_, live_, arenas_, bench_, reclaimer_, recovery_, tags_};
+  Exports exports_{context_, lock_,
+                   [this](const Block& block) { tags_.require_awake(block.arena->tag().name, "share a block"); }};
+  Imports imports_{driver_, context_.log};
   bool trim_after_capture_ = false;
 
   std::unique_ptr<Recorder> recorder_;

@@ -46,5 +46,8 @@ DeviceStatus Device::copy_from_host(Address, const void*, std::size_t) noexcept 
 
 DeviceStatus Device::export_extent(Page, int&) noexcept { return kNoExport; }
 DeviceStatus Device::import_extent(int, Page&) noexcept { return kNoExport; }
+DeviceStatus Device::export_chunk(Address, ChunkHandle&) noexcept { return kNoExport; }
+DeviceStatus Device::import_chunk(const ChunkHandle&, Address&) noexcept { return kNoExport; }
+DeviceStatus Device::close_chunk(Address) noexcept { return kNoExport; }
 
 }  // namespace warmalloc

@@ -83,6 +83,18 @@ DeviceStatus Driver::unmap(Address address, const Extent& extent) noexcept {
   return metered(kPrices.unmap.microseconds(extent.size), &Device::unmap_pages, address, extent.size);
 }
 
+// An import has no price of its own, and is given that of creating a handle.
+DeviceStatus Driver::import_extent(int descriptor, Extent& extent) noexcept {
+  const DeviceStatus status =
+      metered(kPrices.create.microseconds(extent.size), &Device::import_extent, descriptor, extent.handle);
+  if (status.ok()) ++handles_;
+  return status;
+}
+
+DeviceStatus Driver::close_chunk(Address chunk) noexcept {
+  return frozen() ? kFrozen : call(&Device::close_chunk, chunk);
+}
+
 DeviceStatus Driver::reserve_addresses(std::size_t bytes, Address& address) noexcept {
   return metered(0, &Device::reserve_addresses, bytes, address);
 }

@@ -52,6 +52,8 @@ class Driver {
   DeviceStatus map(Address address, const Extent& extent) noexcept;
   DeviceStatus grant_access(Range range, std::size_t extents) noexcept;
   DeviceStatus unmap(Address address, const Extent& extent) noexcept;
+  DeviceStatus import_extent(int descriptor, Extent& extent) noexcept;
+  DeviceStatus close_chunk(Address chunk) noexcept;
   DeviceStatus reserve_addresses(std::size_t bytes, Address& address) noexcept;
   DeviceStatus free_addresses(Range range) noexcept;
   DeviceStatus create_pool(std::size_t max_bytes, Device::Pool& pool) noexcept;

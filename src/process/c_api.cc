@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdio>
 #include <cstring>
 #include <exception>
@@ -190,6 +191,29 @@ int warmalloc_retire_stream(int device, void* stream) {
   return run([&] {
     if (warmalloc::Allocator* made = registry::find(device)) made->retire_stream(stream);
   });
+}
+
+int warmalloc_share(warmalloc_shared_handle* handle, const void* ptr) {
+  if (handle == nullptr) return fail(WARMALLOC_INVALID_ARGUMENT, "warmalloc_share: `handle` is null");
+  *handle = {};
+  return run([&] { *handle = std::bit_cast<warmalloc_shared_handle>(warmalloc::share(ptr)); });
+}
+
+int warmalloc_open_shared(void** ptr, size_t* bytes, const warmalloc_shared_handle* handle, int device) {
+  warmalloc::SharedBlock block;
+  const int status =
+      ptr == nullptr || handle == nullptr
+          ? fail(WARMALLOC_INVALID_ARGUMENT, "warmalloc_open_shared: `ptr` or `handle` is null")
+          : run([&] {
+              block = warmalloc::allocator(device).open_shared(std::bit_cast<warmalloc::SharedHandle>(*handle));
+            });
+  if (ptr != nullptr) *ptr = block.pointer;
+  if (bytes != nullptr) *bytes = block.size;
+  return status;
+}
+
+int warmalloc_close_shared(void* ptr) {
+  return registry::close_shared(ptr) ? WARMALLOC_OK : fail(WARMALLOC_INVALID_POINTER, registry::kNotOpen);
 }
 
 int warmalloc_get_stats(warmalloc_stats* out, size_t size, int device) {

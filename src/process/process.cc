@@ -24,6 +24,13 @@ bool deallocate(void* pointer) noexcept {
   return false;
 }
 
+SharedHandle share(const void* pointer) {
+  if (Allocator* owner = registry::find_owner(pointer)) return owner->share(pointer);
+  throw Error(ErrorCode::invalid_pointer, registry::report_foreign_pointer("share", pointer));
+}
+
+bool close_shared(void* pointer) noexcept { return registry::close_shared(pointer); }
+
 void set_warmup(bool on) { registry::set_warmup(on); }
 
 void empty_cache() {

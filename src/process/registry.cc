@@ -187,6 +187,13 @@ Allocator* find_owner(const void* pointer) noexcept {
   return find_if([&](const Allocator& allocator) { return allocator.owns(pointer); });
 }
 
+bool close_shared(void* pointer) noexcept {
+  const auto closes = [&](Allocator& allocator) { return Core::of(allocator).release_shared(pointer); };
+  if (pointer == nullptr || find_if(closes) != nullptr) return true;
+  Log(log_level).write(LogLevel::error, "%s: %p", kNotOpen, pointer);
+  return false;
+}
+
 std::vector<int> active_devices() {
   std::vector<int> devices;
   for (int device = 0; device < kMaxDevices; ++device) {

@@ -38,6 +38,9 @@ Allocator* find(int device);
 Allocator& find_or_make(int device);
 // Null if `pointer` is no live block.
 Allocator* find_owner(const void* pointer) noexcept;
+// Logs kNotOpen and returns false if `pointer`, unless null, is open on no device.
+bool close_shared(void* pointer) noexcept;
+inline constexpr const char* kNotOpen = "cannot close a pointer that is not an open shared block of any device";
 std::vector<int> active_devices();
 MemoryInfo memory_info(int device);
 

@@ -1,6 +1,7 @@
 #include "streams/pending_blocks.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "support/invariant.h"
 
@@ -34,6 +35,16 @@ void PendingBlocks::hold(Block* block) {
 }
 
 void PendingBlocks::reclaim_slow(absl::FunctionRef<void(Block*)> give_back) noexcept {
+  const auto finish = [&](Block* block) {
+    uses_.erase(block);
+    bytes_ -= block->size;
+    give_back(block);
+  };
+  while (let_go_ != nullptr) {
+    kept_.erase(let_go_);
+    finish(std::exchange(let_go_, let_go_->link));
+  }
+  if (queues_.empty()) return;
   // Among very many streams, a few are polled in turn. A request that would fail without the others waits for each.
   constexpr std::size_t kMostPolls = 32;
   next_to_poll_ = (next_to_poll_ + kMostPolls) % queues_.size();
@@ -44,13 +55,9 @@ void PendingBlocks::reclaim_slow(absl::FunctionRef<void(Block*)> give_back) noex
   for (Queue& queue : queues_) {
     for (; !queue.waits.empty() && queue.waits.front().tick <= queue.timeline->done; queue.waits.pop_front()) {
       Block* block = queue.waits.front().block;
-      const auto entry = uses_.find(block);
-      auto& awaited = entry->second;
+      auto& awaited = uses_.find(block)->second;
       awaited.erase(std::ranges::find(awaited, queue.timeline, &Ticket::timeline));
-      if (!awaited.empty()) continue;
-      uses_.erase(entry);
-      bytes_ -= block->size;
-      give_back(block);
+      if (awaited.empty() && !is_kept(block)) finish(block);
     }
   }
   std::erase_if(queues_, [](const Queue& queue) { return queue.waits.empty(); });
@@ -66,6 +73,22 @@ void PendingBlocks::forget(Block* block) {
   }
   uses_.erase(entry);
   bytes_ -= block->size;
+}
+
+void PendingBlocks::keep(Block* block) {
+  uses_.try_emplace(block);
+  kept_.insert(block);
+  block->plain = false;
+}
+
+void PendingBlocks::let_go(Block* block) noexcept {
+  const bool has_uses = !uses_of(block).empty();
+  if (!has_uses && block->state == Block::State::pending) {
+    block->link = std::exchange(let_go_, block);  // It counts as kept until then, so that nothing else takes it.
+    return;
+  }
+  kept_.erase(block);
+  if (!has_uses) uses_.erase(block);
 }
 
 void PendingBlocks::for_each(std::size_t most, absl::FunctionRef<bool(Block*)> visit) const {

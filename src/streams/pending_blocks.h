@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "placement/block.h"
@@ -29,10 +30,15 @@ class PendingBlocks {
   void hold(Block* block);
   // Hands out the blocks that their streams have finished with.
   void reclaim(absl::FunctionRef<void(Block*)> give_back) noexcept {
-    if (!queues_.empty()) reclaim_slow(give_back);
+    if (!queues_.empty() || let_go_ != nullptr) reclaim_slow(give_back);
   }
   // Lets go of a pending block, whose next user has been made to wait for all its uses.
   void forget(Block* block);
+
+  // Another process has opened the live block. If it is freed, it stays pending until `let_go` too has been called.
+  void keep(Block* block);
+  void let_go(Block* block) noexcept;
+  bool is_kept(const Block* block) const { return kept_.contains(block); }
 
   // Visits pending blocks until `visit` returns false: the oldest `most` of each stream. A block may come up twice.
   void for_each(std::size_t most, absl::FunctionRef<bool(Block*)> visit) const;
@@ -41,6 +47,8 @@ class PendingBlocks {
   // For each stream, what the newest waits for.
   std::vector<Ticket> newest_tickets() const;
   std::size_t bytes() const { return bytes_; }
+  // Whether waiting for streams could bring a block back. One that is kept comes back only when it is closed.
+  bool awaits_streams() const { return !queues_.empty(); }
   void check() const;
 
  private:
@@ -61,6 +69,8 @@ class PendingBlocks {
   absl::flat_hash_map<const Block*, absl::InlinedVector<Ticket, 2>> uses_;
   std::vector<Queue> queues_;
   std::size_t next_to_poll_ = 0;
+  absl::flat_hash_set<const Block*> kept_;
+  Block* let_go_ = nullptr;  // A list of those that wait for nothing but the next `reclaim`.
   std::size_t bytes_ = 0;
 };
 

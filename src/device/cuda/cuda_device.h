@@ -55,6 +55,9 @@ class CudaDevice : public Device {
   DeviceStatus copy_from_host(Address address, const void* host, std::size_t bytes) noexcept override;
   DeviceStatus export_extent(Page extent, int& descriptor) noexcept override;
   DeviceStatus import_extent(int descriptor, Page& extent) noexcept override;
+  DeviceStatus export_chunk(Address chunk, ChunkHandle& handle) noexcept override;
+  DeviceStatus import_chunk(const ChunkHandle& handle, Address& chunk) noexcept override;
+  DeviceStatus close_chunk(Address chunk) noexcept override;
 
  private:
   static constexpr std::size_t kUsualGpus = 8;

@@ -67,4 +67,25 @@ DeviceStatus CudaDevice::import_extent(int descriptor, Page& extent) noexcept {
   return status;
 }
 
+DeviceStatus CudaDevice::export_chunk(Address chunk, ChunkHandle& handle) noexcept {
+  cudaIpcMemHandle_t exported{};
+  const DeviceStatus status =
+      context_.run_relaxed([&] { return cudaIpcGetMemHandle(&exported, std::bit_cast<void*>(chunk)); });
+  if (status.ok()) handle = std::bit_cast<ChunkHandle>(exported);
+  return status;
+}
+
+DeviceStatus CudaDevice::import_chunk(const ChunkHandle& handle, Address& chunk) noexcept {
+  void* pointer = nullptr;
+  const DeviceStatus status = context_.run_relaxed([&] {
+    return cudaIpcOpenMemHandle(&pointer, std::bit_cast<cudaIpcMemHandle_t>(handle), cudaIpcMemLazyEnablePeerAccess);
+  });
+  if (status.ok()) chunk = std::bit_cast<Address>(pointer);
+  return status;
+}
+
+DeviceStatus CudaDevice::close_chunk(Address chunk) noexcept {
+  return context_.run_relaxed([&] { return cudaIpcCloseMemHandle(std::bit_cast<void*>(chunk)); });
+}
+
 }  // namespace warmalloc::internal::cuda

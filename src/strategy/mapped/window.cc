@@ -31,7 +31,7 @@ bool WindowSearch::admit(const Block* block, Window& window) const {
   if (block == nullptr || !taker_.shares_with(*block->heap)) return false;
   if (is_hole(block) || (is_free(block) && block->heap == &taker_)) return true;
   window.is_own = false;
-  if (block->state == Block::State::pending && reach_ == Reach::waiting) {
+  if (block->state == Block::State::pending && reach_ == Reach::waiting && !context_.pending.is_kept(block)) {
     window.waits = true;
     for (const Ticket& use : context_.pending.uses_of(block)) {
       if (!admit_after(*use.timeline, use.tick, window)) return false;

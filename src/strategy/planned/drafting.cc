@@ -144,7 +144,8 @@ void Drafting::survey() {
   for (const AddressRange& range : home.ranges()) {
     RangeSet taken;
     for (const Block* block = range.anchor->above; block != nullptr; block = block->above) {
-      const bool is_freed = is_free(block) || block->state == Block::State::pending;
+      const bool is_freed =
+          is_free(block) || (block->state == Block::State::pending && !context_.pending.is_kept(block));
       const bool is_ours =
           track_.is_joint() ? is_freed && home.shares_with(*block->heap) : is_free(block) && block->heap == &home;
       if (is_ours || is_hole(block)) continue;

@@ -121,7 +121,7 @@ void Supply::succeed(PlannedArena& donor) {
 
 // The extents of pending blocks can only be moved once the host has seen their streams finish.
 std::unique_ptr<Work> Supply::wait_for_pending(std::size_t missing, bool is_short) {
-  if (missing == 0 || context_.pending.bytes() == 0 || !need_.leeway.may_wait || context_.frozen()) return nullptr;
+  if (missing == 0 || !context_.pending.awaits_streams() || !need_.leeway.may_wait || context_.frozen()) return nullptr;
   note_need();
   const bool is_over = memory_.quota.held() + missing > shared_.budget.bytes(false);
   if (!context_.options.page_moves || !((is_short && is_surely_short(missing)) || (always_shares() && is_over)))
@@ -138,7 +138,7 @@ bool Supply::should_share() const {
   const auto has_idle = [](PlannedArena* donor) {
     return donor->large().held() > 0 && (!donor->is_resting() || donor->large().idle_until() > donor->timeline()->done);
   };
-  return context_.pending.bytes() > 0 || std::ranges::any_of(donors_, has_idle);
+  return context_.pending.awaits_streams() || std::ranges::any_of(donors_, has_idle);
 }
 
 std::optional<Window> Supply::find_window(Reach reach) {

@@ -28,7 +28,8 @@ class TouchedPages {
   std::vector<unsigned char> pages_;
 };
 
-// Costs the host no memory for what nobody has written, which is nearly all.
+}  // namespace
+
 void copy_touched(Address to, Address from, std::size_t size) {
   constexpr std::size_t kPiece = std::size_t{16} << 20;
   const std::size_t page = page_size();
@@ -47,8 +48,6 @@ void copy_touched(Address to, Address from, std::size_t size) {
     }
   }
 }
-
-}  // namespace
 
 // A range that starts in device or pinned memory must be backed throughout. Any other is taken for host memory.
 bool Machine::is_usable(Address address, std::size_t size) const {

@@ -68,6 +68,7 @@ CUresult Machine::free(Address address) {
   if (!address) return CUDA_SUCCESS;
   const auto found = allocations_.find(address);
   if (found == allocations_.end() || found->second.freed) return CUDA_ERROR_INVALID_VALUE;
+  if (found->second.storage && !found->second.storage->is_own()) return CUDA_ERROR_INVALID_VALUE;
   if (!found->second.pool) finish_device(found->second.device);
   settle_accounts(found->second);
   discard(address);
@@ -78,7 +79,7 @@ void Machine::settle_accounts(Allocation& allocation) {
   allocation.freed = true;
   if (!allocation.pool) {
     count_work("free", round_up(allocation.size, kGranularity));
-    return refund(allocation.device, round_up(allocation.size, kGranularity));
+    return refund(allocation.device, round_up(allocation.size, kGranularity), !allocation.storage);
   }
   Pool& pool = pools_[allocation.pool];
   pool.used.current -= allocation.size;

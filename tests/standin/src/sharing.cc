@@ -169,6 +169,14 @@ int Storage::share(const std::shared_ptr<Storage>& storage) {
   return descriptor;
 }
 
+Storage::Locator Storage::locator() const { return {getpid(), file_->descriptor(), offset_}; }
+
+std::shared_ptr<Storage> Storage::open(const Locator& locator) {
+  const std::string path = "/proc/" + std::to_string(locator.process) + "/fd/" + std::to_string(locator.descriptor);
+  const File file(::open(path.c_str(), O_RDWR | O_CLOEXEC));
+  return lseek(file.descriptor(), locator.offset, SEEK_SET) < 0 ? nullptr : open(file.descriptor());
+}
+
 std::shared_ptr<Storage> Storage::open(int descriptor) {
   Label label{};
   const off_t offset = lseek(descriptor, 0, SEEK_CUR);

@@ -80,6 +80,14 @@ class Storage {
   bool map_at(Address address) const;
   // A new descriptor, which keeps the contents for as long as it is open anywhere. Negative on failure.
   static int share(const std::shared_ptr<Storage>& storage);
+  // Another way to shared storage, which takes no descriptor but works only while its creator lives.
+  struct Locator {
+    pid_t process;
+    int descriptor;
+    off_t offset;
+  };
+  Locator locator() const;
+  static std::shared_ptr<Storage> open(const Locator& locator);
 
  private:
   Card* card() const { return label_.card_offset != 0 ? Card::of(label_.device) : nullptr; }

@@ -1,0 +1,19 @@
+// Blocks that other processes can open. Allocator::share has the rules.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+namespace warmalloc {
+
+// Plain bytes, to be sent by any means. They are a key to the memory for every process of the same user.
+struct SharedHandle {
+  std::array<unsigned char, 64> bytes{};
+};
+
+struct SharedBlock {
+  void* pointer = nullptr;
+  std::size_t size = 0;  // As its owner requested it.
+};
+
+}  // namespace warmalloc

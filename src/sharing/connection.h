@@ -1,0 +1,31 @@
+// An importer's line to one exporter.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+#include "sharing/protocol.h"
+
+namespace warmalloc::internal {
+
+// Its leases end with it. For one thread at a time.
+class Connection {
+ public:
+  // These throw Error, saying why the block cannot be opened.
+  explicit Connection(const SocketName& exporter);
+  Reply open(std::uint64_t lease, const Claim& claim);
+  Descriptor fetch_extent(std::uint64_t lease, Address within, Range& place);
+
+  // Once it returns the exporter knows, unless that one is gone or has stopped answering.
+  void close(std::uint64_t lease) noexcept;
+
+ private:
+  Receipt ask(Request request, Reply& reply, Descriptor& attached, std::chrono::milliseconds timeout);
+  Reply ask_or_throw(const Request& request, Descriptor& attached);
+
+  Descriptor socket_;
+  std::uint64_t asked_ = 0;
+  std::uint64_t answered_ = 0;
+};
+
+}  // namespace warmalloc::internal

@@ -1,0 +1,163 @@
+#include "sharing/exports.h"
+
+#include <optional>
+#include <utility>
+
+#include "strategy/arena.h"
+#include "support/invariant.h"
+
+namespace warmalloc::internal {
+namespace {
+
+// Takes the same time wherever they differ.
+bool is_same(const Secret& one, const Secret& other) {
+  unsigned difference = 0;
+  for (std::size_t index = 0; index < one.size(); ++index)
+    difference |= static_cast<unsigned>(one[index] ^ other[index]);
+  return difference == 0;
+}
+
+Range chunk_around(const Block* block) {
+  const Block* lowest = block;
+  while (lowest->below != nullptr) lowest = lowest->below;
+  while (block->above != nullptr) block = block->above;
+  return {lowest->address, block->end()};
+}
+
+// A driver's pool has no chunks, and so its blocks are the only ones whose frees go to the stream.
+bool is_in_drivers_pool(const Block& block) { return block.arena->frees_on_stream(); }
+
+}  // namespace
+
+SocketName Exports::start() {
+  const std::lock_guard lock(server_mutex_);
+  if (server_ == nullptr || !server_->is_running()) server_ = std::make_unique<Server>(static_cast<Lender&>(*this));
+  return server_->name();
+}
+
+void Exports::stop() noexcept { server_.reset(); }
+
+bool Exports::is_named(const SocketName& name) {
+  const std::lock_guard lock(server_mutex_);
+  return server_ != nullptr && server_->name() == name;
+}
+
+void Exports::require_exportable(const Block& block) const {
+  if (is_in_drivers_pool(block)) {
+    throw Error(
+        ErrorCode::unsupported,
+        "a block of the strategy cuda_malloc_async cannot be shared, since a driver's pool that allows it never "
+        "shrinks. Choose another strategy, or allocate the block in a private pool");
+  }
+  // Neither a chunk nor a block that is out ever sleeps, whatever its tag does.
+  const auto entry = entries_.find(block.address);
+  if (context_.range_at(block.address) == nullptr || (entry != entries_.end() && entry->second.is_pinned)) return;
+  require_awake_(block);
+  context_.memory.pages.for_each_in(block.range(), [&](Range /*place*/, const Extent& extent) {
+    if (extent.kind == Extent::Kind::device) return true;
+    throw Error(ErrorCode::unsupported,
+                "the block cannot be shared, since FLAGS_warmalloc_memory_scaling has put it in host memory");
+  });
+}
+
+Secret Exports::share(Block* block) {
+  require_exportable(*block);
+  auto found = entries_.find(block->address);
+  if (found == entries_.end()) {
+    const AddressRange* range = context_.range_at(block->address);
+    const Entry entry{.block = block,
+                      .secret = random_bytes(),
+                      .place = range != nullptr ? range->range : chunk_around(block),
+                      .is_chunk = range == nullptr};
+    found = entries_.emplace(block->address, entry).first;
+  }
+  block->plain = false;
+  found->second.is_awaited = true;
+  update(found->second);
+  return found->second.secret;
+}
+
+void Exports::mark_freed(const Block* block) noexcept {
+  const auto found = entries_.find(block->address);
+  if (found == entries_.end()) return;
+  found->second.is_freed = true;
+  found->second.is_awaited = false;
+  update(found->second);
+}
+
+// Brings the pins into line with the entry, and drops one that is finished.
+void Exports::update(Entry& entry) noexcept {
+  const bool is_out = entry.is_awaited || entry.leases > 0;
+  if (std::exchange(entry.is_pinned, is_out) != is_out) context_.memory.pages.pin(entry.block->range(), is_out);
+  if (entry.is_freed && !is_out) entries_.erase(entry.block->address);
+}
+
+void Exports::open(Address block, const Secret& secret, Reply& reply) {
+  {
+    const Locked locked(lock_);
+    const auto found = entries_.find(block);
+    if (found == entries_.end() || !is_same(found->second.secret, secret)) {
+      throw Error(ErrorCode::invalid_argument, "its owner has freed it, or the handle is damaged");
+    }
+    Entry& entry = found->second;
+    require_exportable(*entry.block);
+    if (entry.leases == 0) context_.pending.keep(entry.block);
+    ++entry.leases;
+    entry.is_awaited = false;
+    update(entry);
+    reply.bytes = entry.block->requested;
+    reply.place = entry.place;
+    reply.is_chunk = entry.is_chunk ? 1 : 0;
+  }
+  if (reply.is_chunk == 0) return;
+  const DeviceStatus status = driver_.call(&Device::export_chunk, reply.place.begin, reply.chunk);
+  if (!status.ok()) close(block);
+  driver_.require(status, "export a chunk");
+}
+
+Descriptor Exports::export_extent(Address block, Address within, Reply& reply) {
+  std::optional<Device::Page> handle;
+  {
+    const Locked locked(lock_);
+    const Range range = entries_.at(block).block->range();
+    context_.memory.pages.for_each_in({within, within + 1}, [&](Range place, const Extent& extent) {
+      if (within >= range.begin && within < range.end) handle = extent.handle;
+      reply.place = place;
+      return false;
+    });
+  }
+  if (!handle) throw Error(ErrorCode::invalid_argument, "the block has no extent at that address");
+  // The lease pins the extent, and only this thread can end the lease.
+  int number = -1;
+  driver_.require(driver_.call(&Device::export_extent, *handle, number), "export an extent");
+  return Descriptor::from([&] { return number; });
+}
+
+void Exports::close(Address block) noexcept {
+  const Locked locked(lock_);
+  Entry& entry = entries_.find(block)->second;
+  if (--entry.leases > 0) return;
+  Block* const closed = entry.block;
+  // PyTorch does not open a block again that it has open already, so a handle that came meanwhile may never be.
+  entry.is_awaited = false;
+  update(entry);
+  context_.pending.let_go(closed);
+}
+
+void Exports::check() const {
+  absl::flat_hash_map<Address, std::uint32_t> pins;
+  for (const auto& [address, entry] : entries_) {
+    const Block::State expected = entry.is_freed ? Block::State::pending : Block::State::allocated;
+    expect(entry.block->address == address && (entry.block->state == expected || driver_.gone()),
+           "a shared block is live, or held back");
+    expect(context_.pending.is_kept(entry.block) == (entry.leases > 0), "an open block is kept from its arena");
+    if (!entry.is_pinned) continue;
+    context_.memory.pages.for_each_in(entry.block->range(), [&](Range place, const Extent& extent) {
+      expect(extent.state == ExtentState::mapped, "a block that is out is mapped");
+      expect(extent.pins >= ++pins[place.begin], "each block that is out has a pin on its extents");
+      return true;
+    });
+  }
+}
+
+}  // namespace warmalloc::internal

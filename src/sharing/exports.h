@@ -1,0 +1,69 @@
+// The blocks that this allocator has shared.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "sharing/server.h"
+#include "strategy/context.h"
+#include "support/lock.h"
+
+namespace warmalloc::internal {
+
+// A block is *out* while a process has it open, and from `share` to the next opening, since the handle is then on its
+// way. Meanwhile its extents are pinned. If it is freed while it is open, it stays pending until it is closed.
+class Exports final : Server::Lender {
+ public:
+  // Throws if the block's tag is asleep, or on its way into or out of a sleep.
+  using RequireAwake = std::function<void(const Block&)>;
+
+  Exports(Context& context, Lock& lock, RequireAwake require_awake)
+      : context_(context), lock_(lock), require_awake_(std::move(require_awake)) {}
+
+  // These three are called without the lock. The first returns the server's name.
+  SocketName start();
+  void stop() noexcept;
+  bool is_named(const SocketName& name);
+
+  // The rest is called with the lock held. The server has been started.
+  Secret share(Block* block);
+  // Once the block is open nowhere, its handle opens nothing.
+  void note_freed(const Block* block) noexcept {
+    if (!entries_.empty()) mark_freed(block);
+  }
+  void check() const;
+
+ private:
+  struct Entry {
+    Block* block = nullptr;
+    Secret secret{};
+    Range place;  // Its chunk, or its range of addresses.
+    bool is_chunk = false;
+    bool is_awaited = false;
+    bool is_freed = false;
+    bool is_pinned = false;
+    std::size_t leases = 0;
+  };
+
+  void open(Address block, const Secret& secret, Reply& reply) override;
+  Descriptor export_extent(Address block, Address within, Reply& reply) override;
+  void close(Address block) noexcept override;
+
+  void require_exportable(const Block& block) const;
+  void mark_freed(const Block* block) noexcept;
+  void update(Entry& entry) noexcept;
+
+  Context& context_;
+  Driver& driver_ = context_.memory.driver;
+  Lock& lock_;
+  RequireAwake require_awake_;
+  absl::flat_hash_map<Address, Entry> entries_;
+  std::mutex server_mutex_;
+  std::unique_ptr<Server> server_;
+};
+
+}  // namespace warmalloc::internal

@@ -1,0 +1,56 @@
+// The thread that answers importers, so that the exporting program need not do anything.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "sharing/protocol.h"
+
+namespace warmalloc::internal {
+
+class Server {
+ public:
+  // Called on the server's thread. What the first two throw goes to the importer.
+  class Lender {
+   public:
+    virtual void open(Address block, const Secret& secret, Reply& reply) = 0;
+    virtual Descriptor export_extent(Address block, Address within, Reply& reply) = 0;
+    virtual void close(Address block) noexcept = 0;
+
+   protected:
+    ~Lender() = default;
+  };
+
+  // Throws Error if it cannot have a socket or a thread.
+  explicit Server(Lender& lender);
+  ~Server();
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+
+  const SocketName& name() const { return name_; }
+  // False in a forked child, which has neither the thread nor the sockets.
+  bool is_running() const { return static_cast<bool>(listener_); }
+
+ private:
+  struct Importer {
+    Descriptor socket;
+    absl::flat_hash_map<std::uint64_t, Address> leases{};
+  };
+
+  void run() noexcept;
+  bool serve_round();
+  void serve(Importer& importer);
+  Descriptor answer(Importer& importer, const Request& request, Reply& reply);
+
+  Lender& lender_;
+  const SocketName name_ = random_bytes();
+  Descriptor listener_;
+  Descriptor stop_;
+  std::vector<Importer> importers_;
+  std::unique_ptr<std::thread> thread_;
+};
+
+}  // namespace warmalloc::internal
