@@ -107,16 +107,17 @@ bool Recovery::wait_for_frees(Lock& lock, Attempt& attempt) {
 }
 
 bool Recovery::ask_callback(Lock& lock, Attempt& attempt, const OutOfMemory& error) {
-  const auto callback = callback_;
   const std::thread::id self = std::this_thread::get_id();
   // A callback that itself runs out of memory gets the error, not another call.
   const bool nested = std::ranges::count(threads_in_callback_, self) > 0;
-  if (callback == nullptr || attempt.callback_spent || nested) return false;
+  if (callback_ == nullptr || attempt.callback_spent || nested) return false;
 
   const std::size_t allocated = context_.allocated.current();
   threads_in_callback_.push_back(self);
   const absl::Cleanup leave = [&] { std::erase(threads_in_callback_, self); };
-  const bool retry = unlocked(lock, [&] { return (*callback)(error); });
+  // It may be replaced meanwhile, and may own blocks, so this reference is dropped unlocked too.
+  auto callback = callback_;
+  const bool retry = unlocked(lock, [&] { return (*std::exchange(callback, nullptr))(error); });
   attempt.callback_spent = context_.allocated.current() >= allocated;
   return retry;
 }

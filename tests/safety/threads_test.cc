@@ -249,6 +249,15 @@ TEST_P(Callback, MayRemoveItself) {
   EXPECT_EQ(calls, 1);
 }
 
+TEST_P(Callback, ThatRemovesItselfMayOwnBlocks) {
+  std::shared_ptr<void> owned(blocks.back(), [&](void* block) { release(block); });
+  allocator->set_out_of_memory_callback([this, owned = std::move(owned)](const OutOfMemory&) {
+    allocator->set_out_of_memory_callback(nullptr);
+    return true;
+  });
+  EXPECT_EQ(refusal_of(64 * kMiB), std::nullopt);
+}
+
 TEST_P(Callback, ThatThrowsLeavesTheAllocatorUsable) {
   on_out_of_memory([]() -> bool { throw std::logic_error("from the callback"); });
   EXPECT_THROW(use(64 * kMiB), std::logic_error);
