@@ -111,8 +111,9 @@ Block* Core::obtain(Lock& lock, std::size_t bytes, const std::shared_ptr<Timelin
       Workbench::Result result = bench_.perform(lock, std::move(answer.work), patience);
       // Other threads can keep making more to wait for.
       if (result.timed_out || (waits && ++attempt.waits >= kMostOptionalWaits)) attempt.leeway.may_wait = false;
-      if (waits) reclaimer_.collect_pending();
       answer = std::move(result.answer);
+      // A block looks free until it is handed out, so a neighbour that came back now would merge with it.
+      if (waits && answer.block == nullptr) reclaimer_.collect_pending();
     }
     if (answer.block != nullptr) return answer.block;
     if (answer.refusal) {

@@ -1,4 +1,6 @@
 // Faults that the model, the failure sweep or a fuzzer once found in warmalloc, each cut down to its cause.
+#include <utility>
+
 #include "safety/rig.h"
 
 namespace warmalloc::safety {
@@ -145,6 +147,25 @@ TEST_F(Rig, AnotherStreamsPendingBlockIsNoReasonToGrowPastTheBudget) {
     device->finish(stream);
   }
   EXPECT_LE(stats().max_reserved, 128 * kMiB);
+}
+
+TEST_F(Rig, ANeighbourThatComesFreeDuringAMoveDoesNotMergeWithTheNewBlock) {
+  start(64 * kMiB);
+  const std::vector<void*> page = use_many(4, kMiB / 2);
+  Stream reader = device->create_stream();
+  also_use_on(reader, page.back(), kMiB / 2);
+  release(use(62 * kMiB));
+  bool has_freed = false;
+  device->set_hook([&](Call call) {
+    if (call != Call::wait_fence || std::exchange(has_freed, true)) return;
+    release(page.back());
+    device->finish(reader);
+  });
+  void* block = use(kMiB / 2);
+  device->set_hook(nullptr);
+  EXPECT_TRUE(has_freed);
+  EXPECT_EQ(block, static_cast<char*>(page.back()) + kMiB / 2);
+  allocator->check_invariants();
 }
 
 TEST_F(Rig, AddressesThatTheDriverWouldNotTakeBackAreOfferedAgainAtTeardown) {
