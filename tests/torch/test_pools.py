@@ -184,11 +184,6 @@ def test_the_cache_gives_way_to_a_pool_with_its_own_allocator():
     block(MIB).zero_()
 
 
-def test_sharing_a_tensor_names_the_remedy():
-    with pytest.raises(RuntimeError, match="use_mem_pool"):
-        block(SIZE).untyped_storage()._share_cuda_()
-
-
 @as_native
 def test_a_tensor_of_a_mem_pool_can_be_exported():
     pool = torch.cuda.MemPool()

@@ -9,7 +9,7 @@ import threading
 
 import warmalloc
 from warmalloc import UnsupportedError, _loader
-from warmalloc.torch import _build, _settings
+from warmalloc.torch import _build, _settings, _sharing
 
 __all__ = ["install"]
 
@@ -47,6 +47,7 @@ def install() -> None:
             plugin.warmalloc_torch_set_garbage_collector(_collect_garbage)
             atexit.register(plugin.warmalloc_torch_set_garbage_collector, None)  # Threads may outlive the interpreter.
         _settings.watch(torch)
+        _sharing.take_over_counting(torch)
         _read_back("NCCL_GRAPH_REGISTER")
 
 

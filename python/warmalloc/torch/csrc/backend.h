@@ -25,7 +25,7 @@ class Backend {
  public:
   explicit Backend(caching::CUDAAllocator& native) : native_(native) {}
 
-  // PyTorch's own allocator holds no memory. It still enables peers and opens the handles of other processes.
+  // PyTorch's own allocator holds no memory. It still enables peers and opens handles in its own format.
   caching::CUDAAllocator& native() const { return native_; }
   BlockTable& blocks() { return blocks_; }
   History& history() { return history_; }

@@ -2,10 +2,15 @@
 #pragma once
 
 #include <c10/cuda/CUDAGuard.h>
+#include <warmalloc/process.h>
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "blocks.h"
 #include "pools.h"
@@ -25,17 +30,26 @@ inline caching::ShareableHandle share_segment(const SegmentPool& pool, void* poi
           std::string{kFormatVersion, kFromCudaMalloc}.append(handle.reserved, sizeof handle.reserved)};
 }
 
-// CUDA exports only what came from cudaMalloc, and a pool's segments did.
-inline caching::ShareableHandle share(void* pointer, const Block& block) {
-  const SegmentPool* const pool = as_segments(block.pool);
-  TORCH_CHECK(pool != nullptr || block.pool == nullptr,
-              "warmalloc cannot share a tensor of a graph's pool with another process, because the pool is on mapped "
-              "memory. Set FLAGS_warmalloc_graph_pools=chunks, or send a copy.");
-  TORCH_CHECK(pool != nullptr,
-              "warmalloc cannot share this CUDA tensor with another process, because it may move or reuse the "
-              "memory around it. Create the tensor under `with torch.cuda.use_mem_pool(torch.cuda.MemPool()):`, "
-              "or send `tensor.cpu()`.");
-  return share_segment(*pool, pointer, block.device);
+// PyTorch's handles begin with the version of their format. Its own allocator takes this letter for a version that it
+// is too old for, and says so. warmalloc/torch/_sharing.py looks for it too.
+inline constexpr std::string_view kOurFormat = "warmalloc:";
+
+// `block` is empty for memory that another library has from the allocator, and has lent to PyTorch.
+inline caching::ShareableHandle send(void* pointer, const std::optional<Block>& block) {
+  if (const SegmentPool* const pool = block ? as_segments(block->pool) : nullptr) {
+    return share_segment(*pool, pointer, block->device);
+  }
+  const SharedHandle handle = warmalloc::share(pointer);
+  return {0, std::string(kOurFormat).append(handle.bytes.begin(), handle.bytes.end())};
+}
+
+inline bool is_ours(const std::string& handle) { return handle.compare(0, kOurFormat.size(), kOurFormat) == 0; }
+
+inline std::shared_ptr<void> receive(Allocator& allocator, const std::string& text) {
+  SharedHandle handle;
+  TORCH_CHECK(text.size() == kOurFormat.size() + handle.bytes.size(), "The handle of this CUDA tensor is damaged.");
+  std::memcpy(handle.bytes.data(), &text[kOurFormat.size()], handle.bytes.size());
+  return {allocator.open_shared(handle).pointer, [&allocator](void* pointer) { allocator.close_shared(pointer); }};
 }
 
 }  // namespace warmalloc::pytorch

@@ -229,9 +229,12 @@ class Plugin final : public NewestInterface {
   }
 
   caching::ShareableHandle shareIpcHandle(void* pointer) override {
-    return share(pointer, backend->blocks().at(pointer));
+    return send(pointer, backend->blocks().find(pointer));
   }
-  std::shared_ptr<void> getIpcDevPtr(std::string handle) override { return native().getIpcDevPtr(std::move(handle)); }
+  std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
+    if (!is_ours(handle)) return native().getIpcDevPtr(std::move(handle));
+    return receive(gpu(c10::cuda::current_device()).allocator(), handle);
+  }
 
  private:
   static caching::CUDAAllocator& native() { return backend->native(); }
