@@ -9,6 +9,7 @@
 
 #include "warmalloc/device.h"
 #include "warmalloc/errors.h"
+#include "warmalloc/explanation.h"
 #include "warmalloc/export.h"
 #include "warmalloc/options.h"
 #include "warmalloc/sharing.h"
@@ -29,8 +30,11 @@ class Core;
 // allocated or recorded on it are freed, or until it has been passed to retire_stream.
 class WARMALLOC_API Allocator {
  public:
-  // Returns true to have the request tried again. It runs unlocked, so it may free and allocate.
+  // Returns true to have the request tried again. It runs unlocked, so it may free and allocate. To keep
+  // eviction cheap, the error's text is only its first line; explain gives the rest.
   using OutOfMemoryCallback = std::function<bool(const OutOfMemory&)>;
+  // Runs unlocked, at the start of explain.
+  using NotesCallback = std::function<FrameworkNotes()>;
   // Says whether a stream takes part in a capture. It runs locked, so it must not call the allocator.
   using StreamFilter = std::function<bool(Stream)>;
 
@@ -139,6 +143,13 @@ class WARMALLOC_API Allocator {
   // In ascending order of address. The unused part of a reserve has no address, and is not listed; nor is what sleeps.
   std::vector<ChunkInfo> chunks() const;
   std::vector<PlanInfo> plans() const;
+  // Where the card's memory is, and what to try. It changes nothing, and takes time for every block.
+  Explanation explain() const;
+  // The same, and why that request did not fit, as things stand now.
+  Explanation explain(const OutOfMemory& refusal) const;
+  // Lets a framework add what it knows to explain. The text of OutOfMemory goes without, since a request may be made
+  // under the framework's own locks.
+  void set_notes_callback(NotesCallback callback);
   // For tests: walks all the allocator's records, and throws Error if they disagree.
   void check_invariants() const;
 

@@ -70,6 +70,29 @@ WARMALLOC_API int warmalloc_share(warmalloc_shared_handle* handle, const void* p
 WARMALLOC_API int warmalloc_open_shared(void** ptr, size_t* bytes, const warmalloc_shared_handle* handle, int device);
 WARMALLOC_API int warmalloc_close_shared(void* ptr);
 
+/* Private pools, by the rules of warmalloc/allocator.h. A pool belongs to the device that it was made on. */
+enum {
+  WARMALLOC_POOL_CHUNKS = 0, /* Plain chunks from the driver, which CUDA IPC and NCCL's registration accept. */
+  WARMALLOC_POOL_GRAPH = 1   /* Mapped memory that grows in place, which is tighter for graphs. */
+};
+WARMALLOC_API int warmalloc_create_pool(uint64_t* pool, int kind, int device);
+/* Bracket a CUDA capture with these two. Name its own stream and every one that it forks to. Their requests then come
+ * from `pool`, and nothing is released, moved or waited for. */
+WARMALLOC_API int warmalloc_begin_capture(uint64_t pool, int device, void* const* streams, size_t count);
+WARMALLOC_API int warmalloc_end_capture(uint64_t pool, int device);
+/* The same for requests outside a capture, without holding anything up. */
+WARMALLOC_API int warmalloc_begin_routing(uint64_t pool, int device, void* const* streams, size_t count);
+WARMALLOC_API int warmalloc_end_routing(uint64_t pool, int device);
+/* Makes a live block of addresses that are free in `pool` on `stream`, to restore what a graph expects there. */
+WARMALLOC_API int warmalloc_malloc_at(uint64_t pool, void* address, size_t bytes, int device, void* stream);
+/* Returns the pool's idle memory to the driver now, waiting for the device. No graph may still use that memory. */
+WARMALLOC_API int warmalloc_trim_pool(uint64_t pool, int device);
+/* Call it once the pool's graphs have finished for good. */
+WARMALLOC_API int warmalloc_release_pool(uint64_t pool, int device);
+
+/* Says where the card's memory is, and what to try. The text is cut off to fit `size` bytes with its terminator. */
+WARMALLOC_API int warmalloc_explain(char* text, size_t size, int device);
+
 /* The two structures below only ever grow at the end. Pass sizeof(*out) as `size`: the library writes that many bytes,
  * with zeros for members that it is too old to know. warmalloc/stat_table.h and warmalloc/stats.h describe the
  * members. */

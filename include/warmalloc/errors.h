@@ -8,6 +8,7 @@
 #include <string>
 
 #include "warmalloc/export.h"
+#include "warmalloc/types.h"
 
 namespace warmalloc {
 
@@ -59,6 +60,8 @@ class WARMALLOC_API OutOfMemory : public std::bad_alloc {
     std::size_t limit = 0;
     std::size_t device_free = 0;
     std::size_t device_total = 0;
+    Stream stream = nullptr;       // The request's.
+    bool lacks_addresses = false;  // The device had no more virtual addresses, whatever memory it had.
   };
 
   OutOfMemory(const Details& details, const std::string& message);

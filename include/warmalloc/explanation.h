@@ -15,6 +15,7 @@ namespace warmalloc {
 struct MemoryAccount {
   std::size_t device_total = 0;
   std::size_t on_host = 0;  // Host memory that stands in for device memory.
+  std::size_t asleep = 0;   // What wake will take again. Its blocks are in no part.
 
   std::size_t live = 0;           // Live blocks, outside the private pools.
   std::size_t pools_live = 0;     // Live blocks in private pools.

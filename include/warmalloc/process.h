@@ -43,6 +43,9 @@ inline std::size_t reserved(int device = 0) { return stats(device).reserved; }
 inline std::size_t max_allocated(int device = 0) { return stats(device).max_allocated; }
 inline std::size_t max_reserved(int device = 0) { return stats(device).max_reserved; }
 
+// See Allocator::explain. For a device that is not in use it says so, and creates no context on it.
+WARMALLOC_API Explanation explain(int device = 0);
+
 inline void reserve(std::size_t bytes, int device = 0) { allocator(device).reserve(bytes); }
 
 // For a device that is not in use, this makes no allocator, so flags can still be set. It does open the device, with

@@ -98,6 +98,31 @@ inline py::object to_python(const SleepReport& from) {
                      py::arg("unreleased") = py::tuple(unreleased));
 }
 
+inline py::object to_python(const MemoryAccount& from) {
+  return make_record("MemoryAccount", WARMALLOC_FIELD(device_total), WARMALLOC_FIELD(on_host), WARMALLOC_FIELD(asleep),
+                     WARMALLOC_FIELD(live), WARMALLOC_FIELD(pools_live), WARMALLOC_FIELD(pools_idle),
+                     WARMALLOC_FIELD(pending), WARMALLOC_FIELD(pinned), WARMALLOC_FIELD(other_streams),
+                     WARMALLOC_FIELD(idle), WARMALLOC_FIELD(outside), WARMALLOC_FIELD(free));
+}
+
+inline py::object to_python(const Growth& from) {
+  return make_record("Growth", WARMALLOC_FIELD(steps), WARMALLOC_FIELD(bytes), WARMALLOC_FIELD(may_be_layers));
+}
+
+inline py::object to_python(const BlockGroup& from) {
+  return make_record("BlockGroup", WARMALLOC_FIELD(count), WARMALLOC_FIELD(bytes), WARMALLOC_FIELD(smallest),
+                     WARMALLOC_FIELD(largest), WARMALLOC_FIELD(origin), py::arg("growth") = to_python(from.growth));
+}
+
+inline py::object to_python(const Explanation& from) {
+  py::list groups;
+  for (const BlockGroup& group : from.groups) groups.append(to_python(group));
+  return make_record("Explanation", WARMALLOC_FIELD(device), WARMALLOC_FIELD(request),
+                     py::arg("culprit") = to_string(from.culprit), py::arg("account") = to_python(from.account),
+                     py::arg("growth") = to_python(from.growth), py::arg("groups") = py::tuple(groups),
+                     py::arg("advice") = py::tuple(py::cast(from.advice)), WARMALLOC_FIELD(text));
+}
+
 inline py::object error_class(const char* name) { return py::module_::import("warmalloc._errors").attr(name); }
 
 inline py::object to_python(const OutOfMemory& error) {
@@ -111,7 +136,8 @@ inline py::object to_python(const OutOfMemory& error) {
       .attr("update")(py::arg("cause") = cause, WARMALLOC_FIELD(device), WARMALLOC_FIELD(request),
                       WARMALLOC_FIELD(allocated), WARMALLOC_FIELD(reserved), WARMALLOC_FIELD(pending),
                       WARMALLOC_FIELD(largest_free_block), WARMALLOC_FIELD(limit), WARMALLOC_FIELD(device_free),
-                      WARMALLOC_FIELD(device_total));
+                      WARMALLOC_FIELD(device_total), py::arg("stream") = address_of(from.stream),
+                      WARMALLOC_FIELD(lacks_addresses));
   return result;
 }
 
@@ -136,8 +162,9 @@ inline py::object to_python(const Error& error) {
 }
 
 template <typename Record>
-concept ReturnedRecord = std::is_same_v<Record, Stats> || std::is_same_v<Record, MemoryInfo> ||
-    std::is_same_v<Record, OptionValue> || std::is_same_v<Record, ChunkInfo> || std::is_same_v<Record, SleepReport>;
+concept ReturnedRecord =
+    std::is_same_v<Record, Stats> || std::is_same_v<Record, MemoryInfo> || std::is_same_v<Record, OptionValue> ||
+    std::is_same_v<Record, ChunkInfo> || std::is_same_v<Record, SleepReport> || std::is_same_v<Record, Explanation>;
 
 }  // namespace warmalloc::python
 

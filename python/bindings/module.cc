@@ -2,11 +2,13 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <exception>
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "conversions.h"
 #include "gil.h"
@@ -87,6 +89,42 @@ void deallocate_or_throw(Allocator& allocator, Unsigned address) {
   }
 }
 
+std::uint64_t create_pool(Allocator& allocator, const std::string& kind) {
+  if (kind != "chunks" && kind != "graph") {
+    throw Error(ErrorCode::invalid_argument, "a pool's kind is 'chunks' or 'graph', not '" + kind + "'");
+  }
+  return static_cast<std::uint64_t>(allocator.create_pool(kind == "graph" ? PoolKind::graph : PoolKind::chunks));
+}
+
+// A filter runs under the allocator's lock, where it cannot call Python.
+Allocator::StreamFilter to_filter(const py::object& streams) {
+  std::vector<std::uintptr_t> members;
+  if (PyIndex_Check(streams.ptr()) != 0) {
+    members.push_back(to_size(streams));
+  } else {
+    for (const py::handle stream : streams) members.push_back(to_size(stream));
+  }
+  if (members.empty()) throw Error(ErrorCode::invalid_argument, "no stream was named");
+  return [members](Stream stream) { return std::ranges::find(members, address_of(stream)) != members.end(); };
+}
+
+void begin_capture(Allocator& allocator, Unsigned pool, const py::object& stream) {
+  if (PyIndex_Check(stream.ptr()) != 0) {
+    const Unsigned only{to_size(stream)};
+    const ReleasedGil released;
+    return allocator.begin_capture(PoolId{pool.value}, only.pointer());
+  }
+  Allocator::StreamFilter filter = to_filter(stream);
+  const ReleasedGil released;
+  allocator.begin_capture(PoolId{pool.value}, std::move(filter));
+}
+
+void begin_routing(Allocator& allocator, Unsigned pool, const py::object& stream) {
+  Allocator::StreamFilter filter = to_filter(stream);
+  const ReleasedGil released;
+  allocator.begin_routing(PoolId{pool.value}, std::move(filter));
+}
+
 // Like the allocator, its Python object is never destroyed: the callback depends on that.
 py::object process_allocator(int device) {
   Allocator* shared = nullptr;
@@ -154,14 +192,20 @@ void bind_allocator(py::module_& module) {
       .def(
           "set_limit", [](Allocator& self, Unsigned size) { self.set_limit(size.value); }, "size"_a, unlocked)
       .def("set_out_of_memory_callback", &set_out_of_memory_callback, "callback"_a)
+      .def("create_pool", &create_pool, "kind"_a = "chunks", unlocked)
+      .def("begin_capture", &begin_capture, "pool"_a, "stream"_a)
+      .def("begin_routing", &begin_routing, "pool"_a, "stream"_a)
       .def(
-          "create_pool", [](Allocator& self) { return static_cast<std::uint64_t>(self.create_pool()); }, unlocked)
+          "end_routing", [](Allocator& self, Unsigned pool) { self.end_routing(PoolId{pool.value}); }, "pool"_a,
+          unlocked)
       .def(
-          "begin_capture",
-          [](Allocator& self, Unsigned pool, Unsigned stream) {
-            self.begin_capture(PoolId{pool.value}, stream.pointer());
+          "allocate_at",
+          [](Allocator& self, Unsigned pool, Unsigned address, Unsigned size, Unsigned stream) {
+            return address_of(self.allocate_at(PoolId{pool.value}, address.pointer(), size.value, stream.pointer()));
           },
-          "pool"_a, "stream"_a, unlocked)
+          "pool"_a, "address"_a, "size"_a, "stream"_a = 0, unlocked)
+      .def(
+          "trim_pool", [](Allocator& self, Unsigned pool) { self.trim_pool(PoolId{pool.value}); }, "pool"_a, unlocked)
       .def(
           "end_capture", [](Allocator& self, Unsigned pool) { self.end_capture(PoolId{pool.value}); }, "pool"_a,
           unlocked)
@@ -172,6 +216,9 @@ void bind_allocator(py::module_& module) {
       .def("reset_peak_stats", &Allocator::reset_peak_stats, unlocked)
       .def("memory_info", &Allocator::memory_info, unlocked)
       .def("chunks", &Allocator::chunks, unlocked)
+      .def(
+          "explain", [](const Allocator& self) { return self.explain(); }, unlocked)
+      .def("check_invariants", &Allocator::check_invariants, unlocked)
       .def("options", [](const Allocator& self) { return describe(self.options()); });
 }
 
@@ -200,6 +247,7 @@ void bind_process(py::module_& module) {
       .def(
           "reserve", [](Unsigned size, int device) { reserve(size.value, device); }, "size"_a, "device"_a = 0, unlocked)
       .def("memory_info", &memory_info, "device"_a = 0, unlocked)
+      .def("explain", &explain, "device"_a = 0, unlocked)
       .def("flush_traces", &flush_traces, unlocked)
       .def("cuda_device_count", &cuda_device_count, unlocked);
 }

@@ -17,7 +17,19 @@ from warmalloc._errors import (
 )
 from warmalloc._host_threads import configure_host_threads
 from warmalloc._paths import include_dir, library_dir
-from warmalloc._records import BlockInfo, ChunkInfo, MemoryInfo, OptionValue, SleepReport, Stats, Unreleased
+from warmalloc._records import (
+    BlockGroup,
+    BlockInfo,
+    ChunkInfo,
+    Explanation,
+    Growth,
+    MemoryAccount,
+    MemoryInfo,
+    OptionValue,
+    SleepReport,
+    Stats,
+    Unreleased,
+)
 
 if TYPE_CHECKING:
     from warmalloc import cupy as cupy
@@ -33,6 +45,7 @@ if TYPE_CHECKING:
         allocator,
         effective_options,
         empty_cache,
+        explain,
         flush_traces,
         max_allocated,
         max_reserved,
@@ -67,13 +80,17 @@ else:
 __all__ = [
     "Allocator",
     "AsleepError",
+    "BlockGroup",
     "BlockInfo",
     "ChunkInfo",
     "DeviceError",
     "Error",
+    "Explanation",
+    "Growth",
     "InvalidArgumentError",
     "InvalidOptionError",
     "InvalidPointerError",
+    "MemoryAccount",
     "MemoryInfo",
     "MissingLibraryError",
     "NoDeviceError",
@@ -92,6 +109,7 @@ __all__ = [
     "configure_host_threads",
     "effective_options",
     "empty_cache",
+    "explain",
     "flush_traces",
     "include_dir",
     "library_dir",

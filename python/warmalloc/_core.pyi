@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
+from typing import Literal
 
 from warmalloc._errors import OutOfMemoryError
-from warmalloc._records import ChunkInfo, MemoryInfo, OptionValue, SleepReport, Stats
+from warmalloc._records import ChunkInfo, Explanation, MemoryInfo, OptionValue, SleepReport, Stats
 
 __version__: str
 
@@ -60,13 +61,23 @@ class Allocator:
     def set_out_of_memory_callback(self, callback: Callable[[OutOfMemoryError], bool] | None) -> None:
         """The callback may free and allocate, and returns True to have the request tried again."""
 
-    def create_pool(self) -> int:
-        """Makes a private pool for CUDA graphs."""
+    def create_pool(self, kind: Literal["chunks", "graph"] = "chunks") -> int:
+        """Makes a private pool. Chunks suit CUDA IPC and NCCL's registration; a graph pool is tighter."""
 
-    def begin_capture(self, pool: int, stream: int) -> None:
-        """Serves the stream's requests from `pool`. Bracket the CUDA capture with this and `end_capture`."""
+    def begin_capture(self, pool: int, stream: int | Iterable[int]) -> None:
+        """Serves those streams' requests from `pool`. Bracket the CUDA capture with this and `end_capture`."""
 
     def end_capture(self, pool: int) -> None: ...
+    def begin_routing(self, pool: int, stream: int | Iterable[int]) -> None:
+        """The same outside a capture, without holding anything up. The route opened last wins."""
+
+    def end_routing(self, pool: int) -> None: ...
+    def allocate_at(self, pool: int, address: int, size: int, stream: int = 0) -> int:
+        """Makes a live block of addresses that are free in `pool`, to restore what a graph expects there."""
+
+    def trim_pool(self, pool: int) -> None:
+        """Returns the pool's idle memory to the driver now. No graph may still use that memory."""
+
     def release_pool(self, pool: int) -> None:
         """Call it once the pool's graphs have finished for good."""
 
@@ -79,6 +90,12 @@ class Allocator:
     def reset_peak_stats(self) -> None: ...
     def memory_info(self) -> MemoryInfo: ...
     def chunks(self) -> list[ChunkInfo]: ...
+    def explain(self) -> Explanation:
+        """Where the card's memory is, and what to try. It changes nothing."""
+
+    def check_invariants(self) -> None:
+        """For tests: walks all the allocator's records, and raises Error if they disagree."""
+
     def options(self) -> list[OptionValue]: ...
 
 def allocator(device: int = 0) -> Allocator:
@@ -129,6 +146,9 @@ def reserve(size: int, device: int = 0) -> None:
     """Claims memory now and keeps it; 0 drops the claim. If it cannot be met, nothing more is held."""
 
 def memory_info(device: int = 0) -> MemoryInfo: ...
+def explain(device: int = 0) -> Explanation:
+    """Where the card's memory is, and what to try. Print it, or read its fields. It changes nothing."""
+
 def flush_traces() -> None:
     """Completes the recordings so far, as exit does. Call it before os._exit."""
 

@@ -52,6 +52,8 @@ class OutOfMemoryError(MemoryError):
     limit: int
     device_free: int
     device_total: int
+    stream: int
+    lacks_addresses: bool  # The device had no more virtual addresses, whatever memory it had.
 
 
 # Tracebacks and pickles should give the public names.

@@ -1,6 +1,6 @@
-"""What an allocator tells about itself, as in warmalloc/stats.h. Sizes are in bytes."""
+"""What an allocator tells about itself, as in warmalloc/stats.h and explanation.h. Sizes are in bytes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from warmalloc._stats import Stats as Stats
@@ -35,6 +35,75 @@ class ChunkInfo:
     stream: int
     pool: int  # 0 unless the chunk belongs to a private pool.
     blocks: tuple[BlockInfo, ...]
+
+
+@dataclass(frozen=True)
+class MemoryAccount:
+    """Every byte of the card is in exactly one of the parts from `live` on. They add up to `device_total + on_host`."""
+
+    device_total: int
+    on_host: int  # Host memory that stands in for device memory.
+    asleep: int  # What wake will take again. Its blocks are in no part.
+
+    live: int  # Live blocks, outside the private pools.
+    pools_live: int
+    pools_idle: int  # The rest of the private pools, which no other request can use.
+    pending: int  # Freed blocks that wait for a stream passed to record_stream.
+    pinned: int  # Free, but in one piece of the driver's memory with a block that is not.
+    other_streams: int  # Idle, and cached for other streams than the default one.
+    idle: int  # The rest of the cache, and the unused part of a reserve.
+    outside: int  # In use by others: contexts, libraries, other processes.
+    free: int
+
+
+@dataclass(frozen=True)
+class Growth:
+    """Blocks that were left over from each of the latest steps, while live memory rose. Zeros if there are none."""
+
+    steps: int
+    bytes: int  # From all those steps together.
+    may_be_layers: bool  # The steps are so short that they may be the layers of one pass.
+
+
+@dataclass(frozen=True)
+class BlockGroup:
+    """Live blocks from one place in the program, or where that is unknown, of one size or of similar ones."""
+
+    count: int
+    bytes: int
+    smallest: int
+    largest: int
+    origin: str  # Innermost call first, one call a line. Empty if unknown.
+    growth: Growth
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Where a card's memory is, and what to try. `str` gives it in words."""
+
+    device: int
+    request: int  # The one that was refused, if any.
+    culprit: Literal[
+        "none",
+        "request",
+        "addresses",
+        "growth",
+        "live",
+        "pools_idle",
+        "pending",
+        "pinned",
+        "other_streams",
+        "idle",
+        "outside",
+    ]
+    account: MemoryAccount
+    growth: Growth  # Of all live blocks.
+    groups: tuple[BlockGroup, ...]  # All of them, largest first.
+    advice: tuple[str, ...]  # Most promising first.
+    text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,9 @@ MemoryInfo Allocator::memory_info() const { return core_->memory_info(); }
 std::size_t Allocator::largest_free_block(Stream stream) const { return core_->largest_free_block(stream); }
 std::vector<ChunkInfo> Allocator::chunks() const { return core_->chunks(); }
 std::vector<PlanInfo> Allocator::plans() const { return core_->plans(); }
+Explanation Allocator::explain() const { return core_->explain({}); }
+Explanation Allocator::explain(const OutOfMemory& refusal) const { return core_->explain(refusal.details()); }
+void Allocator::set_notes_callback(NotesCallback callback) { core_->set_notes_callback(std::move(callback)); }
 void Allocator::check_invariants() const { core_->check_invariants(); }
 
 const Options& Allocator::options() const noexcept { return core_->options(); }

@@ -5,7 +5,9 @@
 
 #include "absl/strings/str_format.h"
 #include "allocator/report.h"
+#include "allocator/surveying.h"
 #include "allocator/teardown.h"
+#include "explain/explain.h"
 
 namespace warmalloc::internal {
 namespace {
@@ -91,7 +93,7 @@ Block* Core::obtain(Lock& lock, std::size_t bytes, const std::shared_ptr<Timelin
   const std::size_t size = rounded(bytes);
   constexpr int kMostOptionalWaits = 4;
   const Quota& quota = context_.memory.quota;
-  Attempt attempt = recovery_.begin(bytes);
+  Attempt attempt = recovery_.begin(bytes, timeline->handle);
   reclaimer_.collect_pending();
   for (;;) {
     require_device();
@@ -483,6 +485,29 @@ std::vector<ChunkInfo> Core::chunks() {
 std::vector<PlanInfo> Core::plans() {
   const Locked locked(lock_);
   return arenas_.policy().plans();
+}
+
+Explanation Core::explain(const OutOfMemory::Details& refusal) {
+  require_device();
+  const auto take_notes = [&] {
+    const Locked locked(lock_);
+    return notes_callback_;
+  }();
+  const FrameworkNotes notes = take_notes != nullptr ? (*take_notes)() : FrameworkNotes();
+  Survey survey;
+  {
+    const Locked locked(lock_);
+    survey = survey_figures(lock_, context_, arenas_, refusal);
+    survey_blocks(survey, context_, arenas_, live_);
+  }
+  return internal::explain(survey, notes);
+}
+
+void Core::set_notes_callback(Allocator::NotesCallback callback) {
+  std::shared_ptr<const Allocator::NotesCallback> other;
+  if (callback) other = std::make_shared<const Allocator::NotesCallback>(std::move(callback));
+  const Locked locked(lock_);
+  notes_callback_.swap(other);
 }
 
 void Core::check_invariants() {

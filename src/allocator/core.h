@@ -105,6 +105,8 @@ class Core {
   std::size_t largest_free_block(Stream stream);
   std::vector<ChunkInfo> chunks();
   std::vector<PlanInfo> plans();
+  Explanation explain(const OutOfMemory::Details& refusal);
+  void set_notes_callback(Allocator::NotesCallback callback);
   void check_invariants();
   const Options& options() const { return context_.options; }
   Device& device() const { return *device_; }
@@ -175,6 +177,7 @@ class Core {
                    [this](const Block& block) { tags_.require_awake(block.arena->tag().name, "share a block"); }};
   Imports imports_{driver_, context_.log};
   bool trim_after_capture_ = false;
+  std::shared_ptr<const Allocator::NotesCallback> notes_callback_;
 
   std::unique_ptr<Recorder> recorder_;
   absl::flat_hash_map<const Block*, std::uint64_t> trace_ids_;

@@ -5,11 +5,24 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "allocator/out_of_memory_message.h"
+#include "allocator/surveying.h"
+#include "explain/explain.h"
+#include "explain/text.h"
 
 namespace warmalloc::internal {
 
 using std::chrono::milliseconds;
+
+namespace {
+
+OutOfMemory::Details describe_refusal(std::size_t bytes, Shortage shortage, Stream stream) {
+  OutOfMemory::Details details{.request = bytes, .stream = stream, .lacks_addresses = shortage == Shortage::addresses};
+  if (shortage == Shortage::limit) details.cause = OutOfMemory::Cause::limit;
+  if (shortage == Shortage::headroom) details.cause = OutOfMemory::Cause::headroom;
+  return details;
+}
+
+}  // namespace
 
 void Recovery::recover(Lock& lock, Attempt& attempt, Shortage shortage, bool can_improvise) {
   if (!std::exchange(attempt.was_refused, true)) ++recoveries_;
@@ -20,18 +33,18 @@ void Recovery::recover(Lock& lock, Attempt& attempt, Shortage shortage, bool can
   }
   // Recovery may have left spares, which the error should not count as reserved.
   reclaimer_.restore_reserve(lock);
-  const OutOfMemory error = out_of_memory(lock, attempt.bytes, shortage);
-  if (ask_callback(lock, attempt, error)) {
+  if (ask_callback(lock, attempt, shortage)) {
     attempt.contested_rounds = 0;
     return;
   }
-  ++failures_;
-  throw OutOfMemory(error);
+  fail(lock, attempt.bytes, shortage, attempt.stream);
 }
 
-void Recovery::fail(Lock& lock, std::size_t bytes, Shortage shortage) {
+void Recovery::fail(Lock& lock, std::size_t bytes, Shortage shortage, Stream stream) {
   ++failures_;
-  throw out_of_memory(lock, bytes, shortage);
+  Survey survey = survey_figures(lock, context_, arenas_, describe_refusal(bytes, shortage, stream));
+  survey_blocks(survey, context_, arenas_, live_);
+  throw OutOfMemory(survey.figures, unlocked(lock, [&] { return explain(survey).text; }));
 }
 
 // Returns whether anything has changed that could let the request through.
@@ -106,43 +119,24 @@ bool Recovery::wait_for_frees(Lock& lock, Attempt& attempt) {
   return false;
 }
 
-bool Recovery::ask_callback(Lock& lock, Attempt& attempt, const OutOfMemory& error) {
+bool Recovery::ask_callback(Lock& lock, Attempt& attempt, Shortage shortage) {
   const std::thread::id self = std::this_thread::get_id();
   // A callback that itself runs out of memory gets the error, not another call.
   const bool nested = std::ranges::count(threads_in_callback_, self) > 0;
   if (callback_ == nullptr || attempt.callback_spent || nested) return false;
 
+  const Survey survey =
+      survey_figures(lock, context_, arenas_, describe_refusal(attempt.bytes, shortage, attempt.stream));
+  if (callback_ == nullptr) return false;  // The survey let go of the lock.
   const std::size_t allocated = context_.allocated.current();
   threads_in_callback_.push_back(self);
   const absl::Cleanup leave = [&] { std::erase(threads_in_callback_, self); };
   // It may be replaced meanwhile, and may own blocks, so this reference is dropped unlocked too.
   auto callback = callback_;
-  const bool retry = unlocked(lock, [&] { return (*std::exchange(callback, nullptr))(error); });
+  const bool retry = unlocked(
+      lock, [&] { return (*std::exchange(callback, nullptr))(OutOfMemory(survey.figures, headline(survey))); });
   attempt.callback_spent = context_.allocated.current() >= allocated;
   return retry;
-}
-
-OutOfMemory Recovery::out_of_memory(Lock& lock, std::size_t bytes, Shortage shortage) {
-  using Cause = OutOfMemory::Cause;
-  Driver& driver = context_.memory.driver;
-  const Quota& quota = context_.memory.quota;
-  OutOfMemory::Details details{.device = driver.info().ordinal,
-                               .request = bytes,
-                               .allocated = context_.allocated.current(),
-                               .reserved = quota.reserved().current(),
-                               .pending = context_.pending.bytes(),
-                               .limit = quota.limit(),
-                               .device_total = driver.info().total_memory};
-  if (shortage == Shortage::limit) details.cause = Cause::limit;
-  if (shortage == Shortage::headroom) details.cause = Cause::headroom;
-  for (const auto& arena : arenas_.all()) {
-    details.largest_free_block = std::max(details.largest_free_block, arena->largest_free());
-  }
-  if (!unlocked(lock, [&] { return driver.call(&Device::available_memory, details.device_free); }).ok()) {
-    details.device_free = 0;
-  }
-  return {details, out_of_memory_message(details, context_.options, arenas_.policy().strategy(), context_.frozen(),
-                                         shortage == Shortage::addresses)};
 }
 
 }  // namespace warmalloc::internal

@@ -17,6 +17,7 @@ namespace warmalloc::internal {
 // How far one request has got.
 struct Attempt {
   std::size_t bytes = 0;
+  Stream stream = nullptr;
   Leeway leeway{};
   std::optional<std::chrono::steady_clock::time_point> waiting_since{};
   int waits = 0;
@@ -32,10 +33,13 @@ class Recovery {
   Recovery(Context& context, const LiveTable& live, Arenas& arenas, Workbench& bench, Reclaimer& reclaimer)
       : context_(context), live_(live), arenas_(arenas), bench_(bench), reclaimer_(reclaimer) {}
 
-  Attempt begin(std::size_t bytes) const { return {.bytes = bytes, .activity_seen = activity()}; }
+  Attempt begin(std::size_t bytes, Stream stream) const {
+    return {.bytes = bytes, .stream = stream, .activity_seen = activity()};
+  }
   // Takes the cheapest step that might help and returns, so that the request is tried again. Throws if there is none.
   void recover(Lock& lock, Attempt& attempt, Shortage shortage, bool can_improvise) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
-  [[noreturn]] void fail(Lock& lock, std::size_t bytes, Shortage shortage) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  [[noreturn]] void fail(Lock& lock, std::size_t bytes, Shortage shortage, Stream stream = nullptr)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
 
   // Swaps, so that the caller can destroy the old one unlocked: it may own blocks.
   void swap_callback(std::shared_ptr<const Allocator::OutOfMemoryCallback>& callback) { callback_.swap(callback); }
@@ -48,8 +52,7 @@ class Recovery {
   bool find_memory(Lock& lock, Attempt& attempt, Shortage shortage) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
   bool wait_for_any(Lock& lock, bool drain) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
   bool wait_for_frees(Lock& lock, Attempt& attempt) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
-  bool ask_callback(Lock& lock, Attempt& attempt, const OutOfMemory& error) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
-  OutOfMemory out_of_memory(Lock& lock, std::size_t bytes, Shortage shortage) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  bool ask_callback(Lock& lock, Attempt& attempt, Shortage shortage) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
 
   Context& context_;
   const LiveTable& live_;

@@ -46,7 +46,7 @@ void add_shared(Inventory& inventory, const ChunkInfo& chunk, const Survey& surv
   }
   const std::size_t releasable = releasable_bytes(chunk, survey.seams);
   account.pinned += free - releasable;
-  if (chunk.stream != survey.stream) account.other_streams += releasable;
+  if (chunk.stream != survey.figures.stream) account.other_streams += releasable;
 }
 
 }  // namespace
@@ -72,6 +72,7 @@ Inventory take_inventory(const Survey& survey, const std::vector<ChunkInfo>& seg
   MemoryAccount& account = inventory.account;
   account.device_total = survey.figures.device_total;
   account.on_host = survey.on_host;
+  account.asleep = survey.asleep;
   std::size_t held = survey.figures.reserved;
   for (const auto& [address, size] : from_elsewhere) held += size;
   // Not all idle memory has an address, so it is what the other parts leave.

@@ -69,7 +69,7 @@ std::vector<Suspect> find_suspects(const Survey& survey, const Explanation& find
 Culprit find_culprit(const Survey& survey, const std::vector<Suspect>& suspects) {
   if (survey.figures.request == 0) return suspects.empty() ? Culprit::none : suspects.front().culprit;
   if (survey.figures.request > capacity(survey)) return Culprit::request;
-  if (survey.lacks_addresses) return Culprit::addresses;
+  if (survey.figures.lacks_addresses) return Culprit::addresses;
   std::size_t bytes = 0;
   for (const Suspect& suspect : suspects) bytes += suspect.bytes;
   return !suspects.empty() && bytes >= shortfall(survey) ? suspects.front().culprit : Culprit::live;

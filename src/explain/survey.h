@@ -24,16 +24,15 @@ struct RequestLog {
 
 struct Survey {
   OutOfMemory::Details figures;  // `request` is 0 unless one was refused.
-  Stream stream = nullptr;       // The request's.
   std::size_t on_host = 0;
+  std::size_t asleep = 0;
   std::size_t headroom = 0;
   Strategy strategy = Strategy::planned;
   bool page_moves = true;
   bool capture_open = false;
-  bool lacks_addresses = false;
 
   std::vector<ChunkInfo> chunks;
-  // Ascending addresses inside chunks at which one physical handle ends and the next begins. The driver takes back only
+  // The ascending addresses at which physical handles begin or end. The driver takes back only
   // whole handles.
   std::vector<Address> seams;
   RequestLog log;

@@ -26,7 +26,7 @@ std::string refuser(const Survey& survey) {
   const OutOfMemory::Details& figures = survey.figures;
   const std::string card =
       absl::StrFormat("%s of its %s free", format_bytes(figures.device_free), format_bytes(figures.device_total));
-  if (survey.lacks_addresses) return "The driver gave no more virtual addresses; the card has " + card + ".";
+  if (survey.figures.lacks_addresses) return "The driver gave no more virtual addresses; the card has " + card + ".";
   if (figures.cause == Cause::limit) {
     return absl::StrFormat("That would pass the limit of %s; the card has %s.", format_bytes(figures.limit), card);
   }
@@ -59,6 +59,7 @@ std::string culprit_in_words(const Explanation& explanation) {
 std::string account_in_words(const MemoryAccount& account) {
   std::string text = "\nThe card's " + format_bytes(account.device_total);
   if (account.on_host != 0) text += ", and " + format_bytes(account.on_host) + " on the host";
+  if (account.asleep != 0) text += ", not counting " + format_bytes(account.asleep) + " asleep";
   text += ':';
   const auto add = [&](std::size_t bytes, const char* label) {
     if (bytes != 0) text += row(bytes, label);

@@ -20,6 +20,7 @@ namespace {
 
 using warmalloc::Error;
 using warmalloc::ErrorCode;
+using warmalloc::PoolId;
 namespace registry = warmalloc::internal::registry;
 
 static_assert(WARMALLOC_OK == static_cast<int>(ErrorCode::ok));
@@ -34,7 +35,7 @@ static_assert(WARMALLOC_INVALID_TRACE == static_cast<int>(ErrorCode::invalid_tra
 static_assert(WARMALLOC_ASLEEP == static_cast<int>(ErrorCode::asleep));
 
 // An array, since it must work when the host is out of memory and after the thread's destructors have run.
-thread_local std::array<char, 2048> last_error;
+thread_local std::array<char, 4096> last_error;
 
 [[gnu::cold]] int fail(int code, const char* text) noexcept {
   std::snprintf(last_error.data(), last_error.size(), "%s", text);
@@ -71,6 +72,19 @@ int run(const Action& action) noexcept {
   if (ptr == nullptr) return fail(WARMALLOC_INVALID_ARGUMENT, "warmalloc_malloc: `ptr` is null");
   *ptr = nullptr;
   return run([&] { *ptr = warmalloc::allocator(device).allocate(bytes, stream); });
+}
+
+// A device that is not in use has no pools, and gets no allocator for being asked.
+warmalloc::Allocator& owner_of_pool(uint64_t pool, int device) {
+  if (warmalloc::Allocator* made = registry::find(device)) return *made;
+  throw Error(ErrorCode::invalid_argument, "device " + std::to_string(device) + " has no pool " + std::to_string(pool));
+}
+
+warmalloc::Allocator::StreamFilter any_of(void* const* streams, size_t count) {
+  if (streams == nullptr || count == 0) throw Error(ErrorCode::invalid_argument, "`streams` is null or empty");
+  return [members = std::vector(streams, streams + count)](warmalloc::Stream stream) {
+    return std::ranges::find(members, stream) != members.end();
+  };
 }
 
 // The caller's structure may be older or newer than ours.
@@ -214,6 +228,54 @@ int warmalloc_open_shared(void** ptr, size_t* bytes, const warmalloc_shared_hand
 
 int warmalloc_close_shared(void* ptr) {
   return registry::close_shared(ptr) ? WARMALLOC_OK : fail(WARMALLOC_INVALID_POINTER, registry::kNotOpen);
+}
+
+int warmalloc_create_pool(uint64_t* pool, int kind, int device) {
+  if (pool == nullptr) return fail(WARMALLOC_INVALID_ARGUMENT, "warmalloc_create_pool: `pool` is null");
+  *pool = 0;
+  if (kind != WARMALLOC_POOL_CHUNKS && kind != WARMALLOC_POOL_GRAPH) {
+    return fail(WARMALLOC_INVALID_ARGUMENT, "`kind` must be WARMALLOC_POOL_CHUNKS or WARMALLOC_POOL_GRAPH");
+  }
+  const auto chosen = kind == WARMALLOC_POOL_GRAPH ? warmalloc::PoolKind::graph : warmalloc::PoolKind::chunks;
+  return run([&] { *pool = static_cast<uint64_t>(warmalloc::allocator(device).create_pool(chosen)); });
+}
+
+int warmalloc_begin_capture(uint64_t pool, int device, void* const* streams, size_t count) {
+  return run([&] {
+    warmalloc::Allocator& owner = owner_of_pool(pool, device);
+    if (streams != nullptr && count == 1) return owner.begin_capture(PoolId{pool}, *streams);
+    owner.begin_capture(PoolId{pool}, any_of(streams, count));
+  });
+}
+
+int warmalloc_end_capture(uint64_t pool, int device) {
+  return run([&] { owner_of_pool(pool, device).end_capture(PoolId{pool}); });
+}
+
+int warmalloc_begin_routing(uint64_t pool, int device, void* const* streams, size_t count) {
+  return run([&] { owner_of_pool(pool, device).begin_routing(PoolId{pool}, any_of(streams, count)); });
+}
+
+int warmalloc_end_routing(uint64_t pool, int device) {
+  return run([&] { owner_of_pool(pool, device).end_routing(PoolId{pool}); });
+}
+
+int warmalloc_malloc_at(uint64_t pool, void* address, size_t bytes, int device, void* stream) {
+  return run([&] { static_cast<void>(owner_of_pool(pool, device).allocate_at(PoolId{pool}, address, bytes, stream)); });
+}
+
+int warmalloc_trim_pool(uint64_t pool, int device) {
+  return run([&] { owner_of_pool(pool, device).trim_pool(PoolId{pool}); });
+}
+
+int warmalloc_release_pool(uint64_t pool, int device) {
+  return run([&] { owner_of_pool(pool, device).release_pool(PoolId{pool}); });
+}
+
+int warmalloc_explain(char* text, size_t size, int device) {
+  if (text == nullptr || size == 0) return fail(WARMALLOC_INVALID_ARGUMENT, "warmalloc_explain: `text` has no room");
+  *text = 0;
+  return run([&] { text[warmalloc::explain(device).text.copy(text, size - 1)] = 0; });
 }
 
 int warmalloc_get_stats(warmalloc_stats* out, size_t size, int device) {

@@ -49,6 +49,14 @@ void reset_peak_stats(int device) {
   if (Allocator* made = registry::find(device)) made->reset_peak_stats();
 }
 
+Explanation explain(int device) {
+  if (const Allocator* made = registry::find(device)) return made->explain();
+  Explanation unused;
+  unused.device = device;
+  unused.text = "warmalloc: device " + std::to_string(device) + " is not in use.";
+  return unused;
+}
+
 MemoryInfo memory_info(int device) { return registry::memory_info(device); }
 
 void flush_traces() noexcept { registry::flush_traces(); }

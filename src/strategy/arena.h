@@ -109,6 +109,8 @@ class Policy {
 
   virtual void report(Stats& stats) const { stats.no_plan_reason = "only the strategy `planned` makes plans"; }
   virtual std::vector<PlanInfo> plans() const { return {}; }
+  // The one that has seen the most requests. Null if the strategy keeps no history.
+  virtual const Track* busiest_track() const { return nullptr; }
 };
 
 // Follows the options as far as the device allows. Throws Error where it cannot.

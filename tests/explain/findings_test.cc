@@ -68,7 +68,7 @@ Card card_with_some_of_everything() {
 
 TEST(Account, PutsEveryByteInOnePart) {
   const MemoryAccount account = explain(card_with_some_of_everything()).account;
-  EXPECT_THAT(account, FieldsAre(kCard, 0, 1 * kMiB, 8 * kMiB, 16 * kMiB, 4 * kMiB, 2 * kMiB, 32 * kMiB,
+  EXPECT_THAT(account, FieldsAre(kCard, 0, 0, 1 * kMiB, 8 * kMiB, 16 * kMiB, 4 * kMiB, 2 * kMiB, 32 * kMiB,
                                  (64 + 128) * kMiB, 256 * kMiB, kCard - 511 * kMiB));
 }
 
@@ -99,7 +99,7 @@ TEST(Account, LooksIntoAFrameworksSegments) {
       .origins = {},
       .segments = {chunk_at(ours.address, {live(kGiB), unused(3 * kGiB)}), chunk_at(9 * kCard, {unused(2 * kGiB)})}};
   const Explanation found = explain(card, notes);
-  EXPECT_THAT(found.account, FieldsAre(kCard, 0, 0, kGiB, 5 * kGiB, 0, 0, 0, 0, kGiB, 9 * kGiB));
+  EXPECT_THAT(found.account, FieldsAre(kCard, 0, 0, 0, kGiB, 5 * kGiB, 0, 0, 0, 0, kGiB, 9 * kGiB));
   EXPECT_EQ(found.groups.at(0).bytes, kGiB);
 }
 
@@ -190,7 +190,7 @@ TEST(Culprit, IsTheRequestIfItCouldNeverFit) {
 
 TEST(Culprit, IsALackOfAddresses) {
   Card card;
-  card.lacks_addresses = true;
+  card.figures.lacks_addresses = true;
   expect_blame(card.refuse(kGiB), Culprit::addresses, "ulimit -v");
 }
 

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <iostream>
@@ -222,6 +223,73 @@ TEST(CInterface, StatisticsKeepTheirReleasedPlaces) {
   EXPECT_EQ(offsetof(warmalloc_stats, plan_share), 200U);
   EXPECT_EQ(offsetof(warmalloc_stats, no_plan_reason), 224U);
   EXPECT_EQ(offsetof(warmalloc_stats, handles), 480U);
+}
+
+TEST(CInterface, StatisticsTellTheCost) {
+  in_new_process([] {
+    c_malloc(64 * kMiB);
+    warmalloc_stats in_c;
+    ASSERT_EQ(warmalloc_get_stats(&in_c, sizeof in_c, 0), WARMALLOC_OK);
+    EXPECT_GT(in_c.handles, 0U);
+    EXPECT_GT(in_c.driver_seconds, 0);
+    EXPECT_EQ(in_c.driver_time_is_priced, 1U);
+  });
+}
+
+TEST(CInterface, AGraphPoolIsCapturedIntoRestoredAndTrimmed) {
+  in_new_process([] {
+    const std::array streams = {simulator().create_stream(), simulator().create_stream()};
+    std::uint64_t pool = 0;
+    ASSERT_EQ(warmalloc_create_pool(&pool, WARMALLOC_POOL_GRAPH, 0), WARMALLOC_OK);
+    void* block = nullptr;
+    for (const std::size_t bytes : {256 * kMiB, 512 * kMiB}) {
+      EXPECT_EQ(warmalloc_begin_capture(pool, 0, streams.data(), 1), WARMALLOC_OK);
+      warmalloc_free(block = c_malloc(bytes, 0, streams[0]));
+      EXPECT_EQ(warmalloc_end_capture(pool, 0), WARMALLOC_OK);
+    }
+    EXPECT_EQ(reserved(), 512 * kMiB);
+    EXPECT_EQ(warmalloc_malloc_at(pool, block, kMiB, 0, streams[0]), WARMALLOC_OK);
+    EXPECT_EQ(warmalloc_malloc_at(pool, block, kMiB, 0, streams[0]), WARMALLOC_INVALID_ARGUMENT);
+    EXPECT_EQ(warmalloc_free(block), WARMALLOC_OK);
+    EXPECT_EQ(warmalloc_trim_pool(pool, 0), WARMALLOC_OK);
+    EXPECT_EQ(reserved(), 0U);
+
+    EXPECT_EQ(warmalloc_begin_routing(pool, 0, streams.data(), streams.size()), WARMALLOC_OK);
+    for (Stream stream : {streams[0], streams[1], Stream{}}) c_malloc(kMiB, 0, stream);
+    EXPECT_EQ(warmalloc_end_routing(pool, 0), WARMALLOC_OK);
+    EXPECT_EQ(explain().account.pools_live, 2 * kMiB);
+    EXPECT_EQ(warmalloc_release_pool(pool, 0), WARMALLOC_OK);
+  });
+}
+
+TEST(CInterface, APoolsBadArgumentsAreRefused) {
+  in_new_process([] {
+    std::uint64_t pool = 7;
+    EXPECT_EQ(warmalloc_create_pool(nullptr, WARMALLOC_POOL_CHUNKS, 0), WARMALLOC_INVALID_ARGUMENT);
+    EXPECT_EQ(warmalloc_create_pool(&pool, 2, 0), WARMALLOC_INVALID_ARGUMENT);
+    EXPECT_EQ(warmalloc_trim_pool(1, 0), WARMALLOC_INVALID_ARGUMENT);
+    EXPECT_THAT(active_devices(), IsEmpty());
+    ASSERT_EQ(warmalloc_create_pool(&pool, WARMALLOC_POOL_CHUNKS, 0), WARMALLOC_OK);
+    EXPECT_EQ(warmalloc_begin_capture(pool, 0, nullptr, 1), WARMALLOC_INVALID_ARGUMENT);
+    EXPECT_EQ(warmalloc_end_capture(pool, 0), WARMALLOC_INVALID_ARGUMENT);
+    EXPECT_EQ(warmalloc_release_pool(pool + 1, 0), WARMALLOC_INVALID_ARGUMENT);
+  });
+}
+
+TEST(CInterface, AnExplanationIsCutOffToFitAndOpensNoDevice) {
+  in_new_process([] {
+    std::array<char, 4096> text{};
+    EXPECT_EQ(warmalloc_explain(text.data(), text.size(), 0), WARMALLOC_OK);
+    EXPECT_THAT(text.data(), HasSubstr("not in use"));
+    EXPECT_THAT(active_devices(), IsEmpty());
+    c_malloc(kMiB);
+    EXPECT_EQ(warmalloc_explain(text.data(), text.size(), 0), WARMALLOC_OK);
+    EXPECT_EQ(text.data(), explain().text);
+    EXPECT_EQ(warmalloc_explain(text.data(), 5, 0), WARMALLOC_OK);
+    EXPECT_STREQ(text.data(), "warm");
+    EXPECT_EQ(warmalloc_explain(text.data(), 0, 0), WARMALLOC_INVALID_ARGUMENT);
+    EXPECT_EQ(warmalloc_explain(text.data(), text.size(), -1), WARMALLOC_NO_DEVICE);
+  });
 }
 
 TEST(CInterface, DeclaredStreamsHitTheCacheWithoutTheDriver) {

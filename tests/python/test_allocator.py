@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import gc
+import json
 import pickle
 import re
 import sys
@@ -55,6 +56,51 @@ def test_lists_blocks_with_their_streams_and_pools():
     assert warmalloc.BlockInfo(address, size=1024, requested=1000, state="allocated") in chunk.blocks
 
 
+def test_a_graph_pool_is_routed_to_restored_and_trimmed():
+    device = SimulatedDevice()
+    allocator, streams = Allocator(device), [device.create_stream(), device.create_stream()]
+    pool = allocator.create_pool("graph")
+    allocator.begin_routing(pool, streams[0])
+    for size in (256 * MiB, 512 * MiB):
+        allocator.deallocate(address := allocator.allocate(size, streams[0]))
+    allocator.end_routing(pool)
+    assert allocator.explain().account.pools_idle == 512 * MiB
+
+    assert allocator.allocate_at(pool, address, MiB, streams[0]) == address
+    with pytest.raises(warmalloc.InvalidArgumentError):
+        allocator.allocate_at(pool, address, MiB, streams[0])
+    allocator.deallocate(address)
+    allocator.trim_pool(pool)
+    assert allocator.stats().reserved == 0
+
+    allocator.begin_capture(pool, streams)
+    for stream in (*streams, 0):
+        allocator.allocate(MiB, stream)
+    allocator.end_capture(pool)
+    assert allocator.explain().account.pools_live == 2 * MiB
+    allocator.check_invariants()
+
+
+def test_a_pools_bad_arguments_are_named(allocator):
+    with pytest.raises(warmalloc.InvalidArgumentError, match="'chunks' or 'graph'"):
+        allocator.create_pool("mapped")
+    with pytest.raises(warmalloc.InvalidArgumentError, match="no stream"):
+        allocator.begin_routing(allocator.create_pool(), [])
+    with pytest.raises(TypeError):
+        allocator.begin_capture(allocator.create_pool(), None)
+    with pytest.raises(warmalloc.InvalidArgumentError, match="99"):
+        allocator.trim_pool(99)
+
+
+def test_an_explanation_is_text_and_data(allocator):
+    for _ in range(3):
+        allocator.allocate(64 * MiB)
+    explanation = allocator.explain()
+    assert "3 blocks of 64.00 MiB" in str(explanation)
+    assert (explanation.culprit, explanation.account.live, explanation.advice) == ("none", 192 * MiB, ())
+    assert json.loads(json.dumps(dataclasses.asdict(explanation)))["groups"][0]["count"] == 3
+
+
 def test_a_block_waits_for_a_recorded_stream():
     device = SimulatedDevice(lagging=True)
     allocator, reader = Allocator(device), device.create_stream()
@@ -68,9 +114,14 @@ def test_a_block_waits_for_a_recorded_stream():
     assert device.violations() == []
 
 
-@pytest.mark.parametrize("record", [warmalloc.MemoryInfo, warmalloc.BlockInfo, warmalloc.ChunkInfo])
-def test_records_have_every_member_of_the_header(record):
-    header = (warmalloc.include_dir() / "warmalloc/stats.h").read_text()
+@pytest.mark.parametrize(
+    "name", ["MemoryInfo", "BlockInfo", "ChunkInfo", "MemoryAccount", "Growth", "BlockGroup", "Explanation"]
+)
+def test_records_have_every_member_of_the_header(name):
+    record = getattr(warmalloc, name)
+    header = "".join(
+        (warmalloc.include_dir() / "warmalloc" / file).read_text() for file in ("stats.h", "explanation.h")
+    )
     body = re.search(rf"struct {record.__name__} {{(.*?)\n}};", header, re.S)[1]
     assert [field.name for field in dataclasses.fields(record)] == re.findall(r"^  [^/ ]+ (\w+)[ ;]", body, re.M)
 
@@ -110,6 +161,12 @@ def test_options_can_be_read_back():
     allocator = Allocator(SimulatedDevice(), strategy="AUTO_GROWTH", memory_limit=GiB, free_idle_chunk=True)
     changed = {option.member: option.value for option in allocator.options() if option.source == "program"}
     assert changed == {"strategy": "auto_growth", "memory_limit": "1024", "free_idle_chunk": "true"}
+
+
+@pytest.mark.parametrize(("name", "value"), [("stream_waits", "always"), ("graph_pools", "chunks")])
+def test_an_option_with_named_values_takes_its_name(name, value):
+    options = Allocator(SimulatedDevice(), **{name: value}).options()
+    assert [(option.member, option.value) for option in options if option.source == "program"] == [(name, value)]
 
 
 @pytest.mark.parametrize(

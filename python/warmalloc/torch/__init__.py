@@ -9,7 +9,7 @@ import threading
 
 import warmalloc
 from warmalloc import UnsupportedError, _loader
-from warmalloc.torch import _build, _settings, _sharing
+from warmalloc.torch import _build, _places, _settings, _sharing
 
 __all__ = ["install"]
 
@@ -46,6 +46,8 @@ def install() -> None:
         if collects_garbage:
             plugin.warmalloc_torch_set_garbage_collector(_collect_garbage)
             atexit.register(plugin.warmalloc_torch_set_garbage_collector, None)  # Threads may outlive the interpreter.
+        plugin.warmalloc_torch_set_place_finder(_places.find_place)
+        atexit.register(plugin.warmalloc_torch_set_place_finder, None)
         _settings.watch(torch)
         _sharing.take_over_counting(torch)
         _read_back("NCCL_GRAPH_REGISTER")

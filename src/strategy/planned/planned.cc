@@ -1,5 +1,6 @@
 #include "strategy/planned/planned.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "strategy/planned/drafting.h"
@@ -111,6 +112,10 @@ class PlannedPolicy final : public Policy {
       plans.back().stream = track.home().timeline().handle;
     });
     return plans;
+  }
+
+  const Track* busiest_track() const override {
+    return std::ranges::max(shared_.tracks, {}, [](const Track* track) { return track->counts().large; });
   }
 
  private:

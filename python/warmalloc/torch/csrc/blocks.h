@@ -100,6 +100,16 @@ class BlockTable {
     return members;
   }
 
+  // Of the device's blocks that have one.
+  std::vector<std::pair<void*, Context>> contexts(c10::DeviceIndex device) const {
+    const std::lock_guard lock(mutex_);
+    std::vector<std::pair<void*, Context>> found;
+    for (const auto& [pointer, block] : blocks_) {
+      if (block.device == device && block.context != nullptr) found.emplace_back(pointer, block.context);
+    }
+    return found;
+  }
+
   BlockCounters counters(c10::DeviceIndex device) const {
     const std::lock_guard lock(mutex_);
     return counters_[device];

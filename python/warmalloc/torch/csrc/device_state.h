@@ -3,6 +3,7 @@
 
 #include "blocks.h"
 #include "captures.h"
+#include "explanation.h"
 #include "gpu.h"
 #include "history.h"
 #include "pools.h"
@@ -14,7 +15,7 @@ namespace warmalloc::pytorch {
 
 struct DeviceState {
   DeviceState(c10::DeviceIndex index, BlockTable& blocks, History& history)
-      : gpu(index),
+      : gpu(index, [this, &blocks, index] { return take_notes(blocks, pools, index); }),
         captures(gpu),
         pools(gpu, captures, history),
         routes(gpu, captures, pools),

@@ -27,7 +27,8 @@ inline bool is_being_captured(c10::cuda::CUDAStream stream) {
 
 class Gpu {
  public:
-  explicit Gpu(c10::DeviceIndex index) : index_(index) {}
+  Gpu(c10::DeviceIndex index, Allocator::NotesCallback take_notes)
+      : index_(index), take_notes_(std::move(take_notes)) {}
 
   c10::DeviceIndex index() const { return index_; }
 
@@ -97,11 +98,13 @@ class Gpu {
   Allocator& open() {
     Allocator& made = warmalloc::allocator(index_);
     quota_.start();
+    made.set_notes_callback(take_notes_);
     allocator_.store(&made, std::memory_order_release);
     return made;
   }
 
   const c10::DeviceIndex index_;
+  const Allocator::NotesCallback take_notes_;
   std::atomic<Allocator*> allocator_ = nullptr;
   Quota quota_{index_};
   std::once_flag follower_made_;

@@ -270,3 +270,8 @@ extern "C" [[gnu::visibility("default")]] bool warmalloc_torch_install() noexcep
 extern "C" [[gnu::visibility("default")]] void warmalloc_torch_set_garbage_collector(void (*collect)()) noexcept {
   warmalloc::pytorch::garbage_collector = collect;
 }
+
+extern "C" [[gnu::visibility("default")]] void warmalloc_torch_set_place_finder(
+    warmalloc::pytorch::PlaceFinder find) noexcept {
+  warmalloc::pytorch::place_finder = find;
+}

@@ -15,6 +15,7 @@
 
 #include "blocks.h"
 #include "device_state.h"
+#include "explanation.h"
 #include "history.h"
 #include "versions.h"
 
@@ -93,8 +94,7 @@ class Recovery {
     for (const caching::OutOfMemoryObserver& observer : observers) {
       observer(block.device, block.size, limit != 0 ? limit : details.device_total, details.device_free);
     }
-    // Batch-size finders look for these first words.
-    C10_THROW_ERROR(OutOfMemoryError, std::string("CUDA out of memory. ") + failure.what());
+    C10_THROW_ERROR(OutOfMemoryError, out_of_memory_message(state.gpu.allocator(), block, failure));
   }
 
   BlockTable& blocks_;

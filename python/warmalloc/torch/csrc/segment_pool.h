@@ -36,6 +36,7 @@ class SegmentPool final : public Pool {
         pinned_(pinned) {}
 
   bool is_mapped() const override { return false; }
+  bool has_own_allocator() const { return source_.is_own(); }
 
   void* allocate(const Block& block) override {
     if (void* const cached = allocate_cached(block)) return cached;
