@@ -41,8 +41,11 @@ def _is_python(path: Path) -> bool:
         first_line = os.fsdecode(file.readline(4096))
     if not first_line.startswith("#!"):
         return not first_line.startswith("\x7fELF") and path.suffix not in _SHELL_SUFFIXES
+    words = [Path(word) for word in first_line[2:].split()]
+    if not any("python" in word.name for word in words):  # A folder's name says nothing: /envs/python3/bin/bash.
+        return False
     # An environment's own command, such as its bin/torchrun, lies beside the Python that must run it.
-    return "python" in first_line and Path(first_line[2:].split()[0]).parent.resolve() != path.resolve().parent
+    return words[0].parent.resolve() != path.resolve().parent
 
 
 def execute(command: str, words: list[str]) -> NoReturn:

@@ -150,6 +150,12 @@ def test_a_python_script_runs_in_this_python_whatever_its_first_line_says(mocked
     assert mocked.warmalloc("run", "./train").stdout == "1\n"
 
 
+def test_a_shell_script_runs_in_its_shell_even_from_a_folder_named_for_python(python):
+    (python.folder / "python3").symlink_to("/bin")
+    write_command(python, "job", f"#!{python.folder}/python3/sh\necho ran")
+    assert python.warmalloc("run", "./job").stdout == "ran\n"
+
+
 def test_a_command_of_another_environment_runs_there_and_borrows_the_package(simulator):
     other = simulator.folder / "other"
     venv.create(other, symlinks=True)
