@@ -1,9 +1,12 @@
 """`warmalloc compare` and warmalloc-replay, run as a user runs them."""
 
+import bz2
 import gzip
 import json
+import lzma
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -424,6 +427,17 @@ def test_the_verdict_admits_that_a_late_file_hides_part_of_pytorchs_cache(saved)
 )
 def test_bad_profiler_traces_are_explained(saved, text, cause):
     assert cause in compare(saved(text.encode()), status=1).stderr
+
+
+@pytest.mark.parametrize(("packing", "named"), [("zip", "a zip archive"), ("tar", "a tar"), ("gztar", "a tar")])
+def test_an_archive_is_named_as_one(tmp_path, packing, named):
+    archive = shutil.make_archive(tmp_path / "job", packing, RESNET.parent, RESNET.name)
+    assert f"is {named}" in compare(archive, status=1).stderr
+
+
+@pytest.mark.parametrize(("packer", "named"), [(lzma, "with xz"), (bz2, "with bzip2"), (gzip, "gzipped twice")])
+def test_a_file_that_is_compressed_otherwise_is_to_be_unpacked(saved, packer, named):
+    assert f"{named}. Unpack it" in compare(saved(packer.compress(gzip.compress(csv([])))), status=1).stderr
 
 
 def test_a_snapshot_that_expands_past_the_limit_is_refused(saved):

@@ -10,7 +10,7 @@ from io import BufferedIOBase
 from pathlib import Path
 
 from warmalloc import _paths
-from warmalloc._compare import data_pickle, limits, profiler, report, snapshot
+from warmalloc._compare import archives, data_pickle, limits, profiler, report, snapshot
 from warmalloc._compare.history import Conversion
 from warmalloc._errors import Error, InvalidArgumentError
 
@@ -51,6 +51,10 @@ def _convert(arguments: argparse.Namespace, trace: Path) -> Conversion | None:
     head = limits.head(arguments.file)
     is_pickle = data_pickle.starts_pickle(head)
     if not is_pickle and not profiler.starts_json(head):
+        if packing := archives.kind(head):
+            raise InvalidArgumentError(
+                f"{arguments.file} is {packing}. Unpack it, and name the trace, snapshot or profile: plain or gzipped"
+            )
         if arguments.device is not None:
             raise InvalidArgumentError("--device applies only to PyTorch's files; others hold one device")
         return None

@@ -35,7 +35,7 @@ def head(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             start = file.read(4096)
-        return zlib.decompressobj(zlib.MAX_WBITS + 16).decompress(start, 256) if start[:2] == _GZIP_MARK else start
+        return zlib.decompressobj(zlib.MAX_WBITS + 16).decompress(start, 512) if start[:2] == _GZIP_MARK else start
     except (OSError, zlib.error):
         return b""
 
