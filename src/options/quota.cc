@@ -24,8 +24,8 @@ std::optional<Decision<std::size_t>> select_limit(const Flags& flags, int device
     if (limit != 0 && (!smallest || limit < smallest->value)) smallest = {limit, name};
   };
   consider(syntax::Mebibytes{}, kLimitFlag);
-  consider(Quota{}, std::string(kDeviceQuotaPrefix) + std::to_string(device));
-  consider(Quota{}, std::string(kQuota));
+  consider(QuotaSize{}, std::string(kDeviceQuotaPrefix) + std::to_string(device));
+  consider(QuotaSize{}, std::string(kQuota));
   return smallest;
 }
 

@@ -11,7 +11,7 @@
 namespace warmalloc::internal {
 
 // The platform sets the vGPU variables, not the user, and an empty one means "no quota" to it.
-struct Quota : syntax::Size {
+struct QuotaSize : syntax::Size {
   static std::optional<Value> parse(std::string_view text) { return text.empty() ? 0 : Size::parse(text); }
 };
 

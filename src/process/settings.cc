@@ -36,7 +36,7 @@ Flags Settings::current() const { return overlay(overrides_, environment_flags()
 void Settings::set(const Flags& changes, const std::vector<int>& devices) {
   for (const auto& [name, value] : changes) {
     if (!is_known_flag(name)) throw_unknown_flag(name);
-    if (is_quota_variable(name)) read_flag<Quota>(changes, name);  // It may be for any device.
+    if (is_quota_variable(name)) read_flag<QuotaSize>(changes, name);  // It may be for any device.
   }
   const Flags before = flags();
   Flags after = overlay(changes, before);

@@ -29,7 +29,7 @@ Connection::Connection(const SocketName& exporter) : socket_(connect_to(exporter
 }
 
 // Replies that come too late are skipped.
-Receipt Connection::ask(Request request, Reply& reply, Descriptor& attached, std::chrono::milliseconds timeout) {
+Receipt Connection::ask(Inquiry request, Reply& reply, Descriptor& attached, std::chrono::milliseconds timeout) {
   request.serial = ++asked_;
   const bool is_sent = send_message(socket_, bytes_of(request));
   if (!is_sent && errno != EAGAIN) return Receipt::closed;
@@ -41,7 +41,7 @@ Receipt Connection::ask(Request request, Reply& reply, Descriptor& attached, std
   return Receipt::message;
 }
 
-Reply Connection::ask_or_throw(const Request& request, Descriptor& attached) {
+Reply Connection::ask_or_throw(const Inquiry& request, Descriptor& attached) {
   Reply reply;
   const Receipt receipt = ask(request, reply, attached, kOpenTimeout);
   if (receipt == Receipt::closed) throw exporter_is_gone();
@@ -53,13 +53,13 @@ Reply Connection::ask_or_throw(const Request& request, Descriptor& attached) {
 
 Reply Connection::open(std::uint64_t lease, const Claim& claim) {
   Descriptor none;
-  return ask_or_throw({.kind = Request::Kind::open, .lease = lease, .address = claim.block, .secret = claim.secret},
+  return ask_or_throw({.kind = Inquiry::Kind::open, .lease = lease, .address = claim.block, .secret = claim.secret},
                       none);
 }
 
 Descriptor Connection::fetch_extent(std::uint64_t lease, Address within, Range& place) {
   Descriptor extent;
-  place = ask_or_throw({.kind = Request::Kind::extent, .lease = lease, .address = within}, extent).place;
+  place = ask_or_throw({.kind = Inquiry::Kind::extent, .lease = lease, .address = within}, extent).place;
   if (!extent) throw cannot_open(ErrorCode::device_failure, "this process has no file descriptor to spare");
   return extent;
 }
@@ -69,7 +69,7 @@ void Connection::close(std::uint64_t lease) noexcept {
   Descriptor none;
   const std::chrono::seconds timeout = answered_ == asked_ ? kCloseTimeout : kCloseTimeout.zero();
   try {
-    ask({.kind = Request::Kind::close, .lease = lease}, reply, none, timeout);
+    ask({.kind = Inquiry::Kind::close, .lease = lease}, reply, none, timeout);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the request has gone out.
   }
 }

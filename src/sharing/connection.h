@@ -20,8 +20,8 @@ class Connection {
   void close(std::uint64_t lease) noexcept;
 
  private:
-  Receipt ask(Request request, Reply& reply, Descriptor& attached, std::chrono::milliseconds timeout);
-  Reply ask_or_throw(const Request& request, Descriptor& attached);
+  Receipt ask(Inquiry request, Reply& reply, Descriptor& attached, std::chrono::milliseconds timeout);
+  Reply ask_or_throw(const Inquiry& request, Descriptor& attached);
 
   Descriptor socket_;
   std::uint64_t asked_ = 0;

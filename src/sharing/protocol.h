@@ -35,7 +35,7 @@ SharedHandle to_handle(const Claim& claim);
 // Throws Error(invalid_argument) for bytes that are no handle of this version.
 Claim to_claim(const SharedHandle& handle);
 
-struct Request {
+struct Inquiry {
   enum class Kind : std::uint64_t { open, extent, close };
 
   Kind kind = Kind::open;

@@ -81,7 +81,7 @@ bool Server::serve_round() {
 }
 
 void Server::serve(Importer& importer) {
-  Request request;
+  Inquiry request;
   Descriptor attached;
   const Receipt receipt = receive_message(importer.socket, bytes_of(request), attached, {});
   if (receipt == Receipt::closed) {
@@ -110,16 +110,16 @@ void Server::serve(Importer& importer) {
   send_message(importer.socket, bytes_of(reply));
 }
 
-Descriptor Server::answer(Importer& importer, const Request& request, Reply& reply) {
+Descriptor Server::answer(Importer& importer, const Inquiry& request, Reply& reply) {
   auto& leases = importer.leases;
   leases.reserve(leases.size() + 1);
   const auto lease = leases.find(request.lease);
-  if (request.kind == Request::Kind::open && lease == leases.end()) {
+  if (request.kind == Inquiry::Kind::open && lease == leases.end()) {
     lender_.open(request.address, request.secret, reply);
     leases.emplace(request.lease, request.address);
-  } else if (request.kind == Request::Kind::extent && lease != leases.end()) {
+  } else if (request.kind == Inquiry::Kind::extent && lease != leases.end()) {
     return lender_.export_extent(lease->second, request.address, reply);
-  } else if (request.kind == Request::Kind::close && lease != leases.end()) {
+  } else if (request.kind == Inquiry::Kind::close && lease != leases.end()) {
     lender_.close(leases.extract(lease).mapped());
   } else {
     throw Error(ErrorCode::invalid_argument, "the request does not fit its lease");

@@ -43,7 +43,7 @@ class Server {
   void run() noexcept;
   bool serve_round();
   void serve(Importer& importer);
-  Descriptor answer(Importer& importer, const Request& request, Reply& reply);
+  Descriptor answer(Importer& importer, const Inquiry& request, Reply& reply);
 
   Lender& lender_;
   const SocketName name_ = random_bytes();
