@@ -109,9 +109,9 @@ void ChunkArena::put(Block* block) noexcept {
 
 Answer ChunkArena::grow(std::size_t size, Leeway leeway) {
   const Options& options = context().options;
-  // The leeway also ends the releases where another thread keeps leaving new chunks idle.
-  if (options.free_when_no_cache_hit && leeway.may_wait && !context().frozen()) {
-    auto work = ChunkArena::release_idle({.bytes = SIZE_MAX, .unfinished_too = !timeline()->is_stalled()});
+  if (options.free_when_no_cache_hit && !context().frozen()) {
+    const bool may_wait = leeway.may_wait && !timeline()->is_stalled();
+    auto work = ChunkArena::release_idle({.bytes = SIZE_MAX, .unfinished_too = may_wait});
     if (work != nullptr) return {.work = std::move(work)};
   }
   return add_chunk(size, leeway.is_short ? size : std::max(size, round_up(options.chunk_size, options.alignment)));

@@ -84,8 +84,7 @@ TEST_F(Contested, AReserveThatFillsTheLimitComesBackToWithinAPageBesideAnOddChun
   void* large = use(64 * kMiB);
   allocator->end_routing(pool);
   release(large);
-  allocator->release_pool(pool);
-  allocator->empty_cache();
+  allocator->trim_pool(pool);
   EXPECT_GT(held(), 254 * kMiB);
 }
 
