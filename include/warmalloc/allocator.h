@@ -90,7 +90,7 @@ class WARMALLOC_API Allocator {
   // capturing streams come from `pool`, and nothing is released, moved, queried or waited for. Bracket the CUDA
   // capture with the two calls. Graphs that never run at the same time may share a pool.
   [[nodiscard]] PoolId create_pool();  // Of chunks.
-  [[nodiscard]] PoolId create_pool(PoolKind kind);
+  [[nodiscard]] PoolId create_pool_of(PoolKind kind);
   void begin_capture(PoolId pool, Stream stream);
   void begin_capture(PoolId pool, StreamFilter filter);
   void end_capture(PoolId pool);

@@ -25,7 +25,7 @@ struct TraceEvent {
     begin_capture,
     end_capture,
     release_pool,
-    graph_pool,  // create_pool(PoolKind::graph). Other pools are made of chunks.
+    graph_pool,  // create_pool_of(PoolKind::graph). Other pools are made of chunks.
   };
 
   std::size_t bytes = 0;     // The block's size, or what empty_cache keeps.

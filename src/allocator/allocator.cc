@@ -48,7 +48,7 @@ void Allocator::set_out_of_memory_callback(OutOfMemoryCallback callback) {
 }
 
 PoolId Allocator::create_pool() { return core_->create_pool(PoolKind::chunks); }
-PoolId Allocator::create_pool(PoolKind kind) { return core_->create_pool(kind); }
+PoolId Allocator::create_pool_of(PoolKind kind) { return core_->create_pool(kind); }
 void Allocator::begin_capture(PoolId pool, StreamFilter filter) { core_->begin_capture(pool, std::move(filter)); }
 void Allocator::end_capture(PoolId pool) { core_->end_capture(pool); }
 void Allocator::begin_routing(PoolId pool, StreamFilter filter) { core_->begin_routing(pool, std::move(filter)); }

@@ -237,7 +237,7 @@ int warmalloc_create_pool(uint64_t* pool, int kind, int device) {
     return fail(WARMALLOC_INVALID_ARGUMENT, "`kind` must be WARMALLOC_POOL_CHUNKS or WARMALLOC_POOL_GRAPH");
   }
   const auto chosen = kind == WARMALLOC_POOL_GRAPH ? warmalloc::PoolKind::graph : warmalloc::PoolKind::chunks;
-  return run([&] { *pool = static_cast<uint64_t>(warmalloc::allocator(device).create_pool(chosen)); });
+  return run([&] { *pool = static_cast<uint64_t>(warmalloc::allocator(device).create_pool_of(chosen)); });
 }
 
 int warmalloc_begin_capture(uint64_t pool, int device, void* const* streams, size_t count) {

@@ -133,7 +133,7 @@ TEST(Explain, AnIdlePoolOfEitherKindIsBlamed) {
   for (const PoolKind kind : {PoolKind::chunks, PoolKind::graph}) {
     Job job;
     Stream stream = job.device->create_stream();
-    const PoolId pool = job.allocator.create_pool(kind);
+    const PoolId pool = job.allocator.create_pool_of(kind);
     job.allocator.begin_capture(pool, stream);
     job.allocator.deallocate(job.allocator.allocate(5 * kGiB, stream));
     job.allocator.end_capture(pool);

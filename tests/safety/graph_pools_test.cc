@@ -11,7 +11,7 @@ class GraphPool : public RigForEachStrategy {
   void open(std::size_t capacity = 80 * kGiB) {
     start(capacity);
     stream = device->create_stream();
-    pool = allocator->create_pool(PoolKind::graph);
+    pool = allocator->create_pool_of(PoolKind::graph);
   }
 
   // Returns the addresses of the graph's two blocks, which are free again.
@@ -78,7 +78,7 @@ TEST_F(Rig, ACaptureDrawsOnIdleCachedMemory) {
   start(2 * kGiB);
   release(use(2 * kGiB - 64 * kMiB));
   Stream stream = device->create_stream();
-  const PoolId pool = allocator->create_pool(PoolKind::graph);
+  const PoolId pool = allocator->create_pool_of(PoolKind::graph);
   allocator->begin_capture(pool, stream);
   device->begin_capture(stream);
   void* block = use(kGiB, stream);

@@ -144,7 +144,7 @@ TEST_F(Sleep, AnUnknownTagIsRefusedWithTheKnownOnes) {
 
 TEST_F(Sleep, AGraphsMemoryWakesWholeEvenWhereItsBlocksAreFree) {
   Data between_graphs;
-  capture(allocator->create_pool(PoolKind::graph), [&](Stream stream) {
+  capture(allocator->create_pool_of(PoolKind::graph), [&](Stream stream) {
     between_graphs = fill(64 * kMiB, stream);
     release(between_graphs.pointer);
   });
@@ -156,7 +156,7 @@ TEST_F(Sleep, AGraphsMemoryWakesWholeEvenWhereItsBlocksAreFree) {
 }
 
 TEST_F(Sleep, APoolThatIsReleasedMeanwhileDoesNotWake) {
-  const PoolId pool = allocator->create_pool(PoolKind::graph);
+  const PoolId pool = allocator->create_pool_of(PoolKind::graph);
   capture(pool, [&](Stream stream) { release(use(64 * kMiB, stream)); });
   allocator->sleep();
   allocator->release_pool(pool);
@@ -195,7 +195,7 @@ TEST_F(Sleep, IsRefusedDuringACaptureAsIsWake) {
   const Data data = fill(kMiB);
   fill_under("kv_cache", kMiB);
   allocator->sleep({"kv_cache"});
-  capture(allocator->create_pool(PoolKind::graph), [&](Stream stream) {
+  capture(allocator->create_pool_of(PoolKind::graph), [&](Stream stream) {
     EXPECT_THAT([&] { allocator->sleep(); }, fails_with(ErrorCode::unsupported, "cannot sleep while a graph"));
     EXPECT_THAT([&] { allocator->wake(); }, fails_with(ErrorCode::unsupported, "cannot wake while a graph"));
     use(kMiB, stream);

@@ -24,7 +24,7 @@ class Captures {
   // releases it when the graph is gone.
   [[nodiscard]] PoolId open(Allocator::StreamFilter filter) {
     const std::lock_guard lock(mutex_);
-    const PoolId capture = gpu_.allocator().create_pool(gpu_.graph_pool_kind());
+    const PoolId capture = gpu_.allocator().create_pool_of(gpu_.graph_pool_kind());
     gpu_.allocator().begin_capture(capture, std::move(filter));
     ++open_;
     ++open_anywhere_;
