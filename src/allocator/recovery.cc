@@ -87,7 +87,7 @@ bool Recovery::find_memory(Lock& lock, Attempt& attempt, Shortage shortage) {
 }
 
 // Waits until some pending block or idle memory comes free, or with `drain`, all of it on every stream that moves.
-// Returns false if there is none to wait for.
+// Another thread's free ends the wait too. Returns false if there is nothing to wait for.
 bool Recovery::wait_for_any(Lock& lock, bool drain) {
   if (context_.frozen()) return false;
   std::vector<Ticket> tickets = reclaimer_.idle_tickets(Occasion::shortage);
@@ -95,12 +95,15 @@ bool Recovery::wait_for_any(Lock& lock, bool drain) {
     tickets.push_back(std::move(ticket));
   }
   // Each stream gets short turns first, so that one which is stuck does not hide another which would do.
-  for (const milliseconds timeout : {milliseconds(100), milliseconds(2000), milliseconds(30000), Device::kForever}) {
+  constexpr int kShortTurns = 32;
+  const std::uint64_t frees_before = frees();
+  for (int turn = 0; turn <= kShortTurns; ++turn) {
+    const milliseconds timeout = turn == kShortTurns ? Device::kForever : milliseconds(turn == 0 ? 100 : 1000);
     bool reached = false;
     for (const Ticket& ticket : tickets) {
       if (drain || !reached) reached = context_.streams.wait(lock, ticket, timeout) || reached;
     }
-    if (reached) return true;
+    if (reached || frees() != frees_before) return true;
   }
   return false;
 }

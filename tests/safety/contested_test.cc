@@ -64,6 +64,26 @@ TEST_F(Contested, ASlowStreamsMemoryIsWaitedForThoughAnotherKeepsFreeingALittle)
   EXPECT_EQ(refusal_of(48 * kMiB), std::nullopt);
 }
 
+TEST_F(Contested, ARequestStopsWaitingForAStuckStreamOnceAnotherThreadHasFreedEnough) {
+  for (const Strategy strategy : {Strategy::planned, Strategy::auto_growth}) {
+    options.strategy = strategy;
+    start(256 * kMiB);
+    Stream stuck = device->create_stream();
+    void* message = use(4 * kMiB, stuck);
+    void* large = use(192 * kMiB);
+    release(message);
+    device->set_blocked(stuck, true);
+    // The free comes after the request's first, optional waits.
+    turns = 0;
+    device->set_hook([&](Call call) {
+      if (call == Call::wait_fence && ++turns == 3) release(large);
+    });
+    EXPECT_EQ(refusal_of(128 * kMiB), std::nullopt);
+    EXPECT_TRUE(device->is_busy(message, 4 * kMiB)) << strategy;
+    stop();
+  }
+}
+
 TEST_F(Contested, ADriverThatReportsTooLittleMakesNoRequestWaitForAStuckStream) {
   config.unreported_bytes = 80 * kGiB;
   options.stream_waits = StreamWaits::never;
