@@ -33,14 +33,14 @@ void Transaction::release_vacated() {
   for (Item& item : items_) item.is_leaving = item.from != 0 && item.to == 0;
 }
 
-void Transaction::back(std::span<const Range> holes, std::size_t extent_size, bool may_use_host) {
+void Transaction::back(std::span<const Range> holes, std::size_t extent_size, bool may_use_host, Address origin) {
   if (!memory_.driver.has_extents()) extent_size = memory_.page_size();
   absl::btree_multimap<std::size_t, std::size_t> vacated;  // Indices, by size.
   for (std::size_t index = 0; index < items_.size(); ++index) vacated.emplace(items_[index].extent.size, index);
 
   for (Range rest : holes) {
     while (!rest.empty()) {
-      const std::size_t wanted = std::min(rest.size(), extent_size - rest.begin % extent_size);
+      const std::size_t wanted = std::min(rest.size(), extent_size - (rest.begin - origin) % extent_size);
       // Moving small extents again and again costs more than replacing them once, but a reserve is never let go.
       const std::size_t least = memory_.reserve.floor() == 0 ? wanted / 2 + 1 : 0;
       const auto too_large = vacated.upper_bound(rest.size());

@@ -24,8 +24,8 @@ class Transaction {
   void vacate(Range place);
   void release_vacated();
   // Puts memory behind `holes`: the vacated extents where they fit, then spares, then new extents, which end at
-  // multiples of `extent_size`. Vacated extents that are left over are released.
-  void back(std::span<const Range> holes, std::size_t extent_size, bool may_use_host);
+  // multiples of `extent_size` from `origin`. Vacated extents that are left over are released.
+  void back(std::span<const Range> holes, std::size_t extent_size, bool may_use_host, Address origin = 0);
 
   // These return the number by which to ask about the chunk afterwards.
   std::size_t take_chunk(std::size_t size);

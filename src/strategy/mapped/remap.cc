@@ -10,9 +10,10 @@ using Code = DeviceStatus::Code;
 
 std::size_t Remap::claim(Heap& heap, const Window& window, std::size_t unit, Range bounds) {
   const std::size_t page = context_.memory.page_size();
-  const Range wanted =
-      intersection({round_down(window.range.begin, unit), round_up(window.range.end, unit)},
-                   {round_down(bounds.begin, page), round_up(std::min(bounds.end, SIZE_MAX / 2), page)});
+  origin_ = context_.range_at(window.range.begin)->range.begin;
+  const Range wanted = intersection(
+      {origin_ + round_down(window.range.begin - origin_, unit), origin_ + round_up(window.range.end - origin_, unit)},
+      {round_down(bounds.begin, page), round_up(std::min(bounds.end, SIZE_MAX / 2), page)});
   window_ = window.range;
   Range whole = window.range;
   std::size_t missing = 0;
@@ -64,7 +65,7 @@ std::size_t Remap::evict(Heap& heap, std::size_t bytes, const Eviction& which) {
 
 void Remap::back(std::size_t extent_size, bool may_use_host, Deliver deliver) {
   deliver_ = std::move(deliver);
-  transaction_.back(holes_, extent_size, may_use_host);
+  transaction_.back(holes_, extent_size, may_use_host, origin_);
   if (transaction_.is_refused()) tickets.clear();
 }
 

@@ -51,6 +51,8 @@ class Remap final : public Work {
   std::size_t extents_evicted_ = 0;
   Block* claimed_ = nullptr;
   Range window_;
+  // Of the window's range. Extents are laid out from there, so that the driver's choice of addresses changes nothing.
+  Address origin_ = 0;
   std::vector<Range> holes_;
   Deliver deliver_;
   bool synchronizes_ = false;
