@@ -44,18 +44,22 @@ class History {
   // For a block whose memory is not free yet, so that its lifetime stays unknown.
   void note_late_free(std::size_t size) noexcept { live_ -= size; }
 
-  // Makes room to remember more, if the ring is about to wrap around. It is in order then, so no request moves.
+  // Makes room to remember more, if the next request would push one out. What has wrapped around moves to the new half.
   void extend() {
-    if (end_ == origin_ || ((end_ - origin_) & mask_) != 0 || mask_ + 1 == kMaxCapacity) return;
+    const std::size_t capacity = mask_ + 1;
+    if (size() < capacity || capacity == kMaxCapacity) return;
+    const std::size_t wrapped = (end_ - origin_) & mask_;
     const Serial oldest = begin();
-    resize(2 * (mask_ + 1));
-    origin_ = oldest;
+    resize(2 * capacity);
+    std::copy_n(ring_.get(), wrapped, ring_.get() + capacity);
+    oldest_ = oldest;
+    origin_ = oldest - wrapped;
   }
 
   // The serial numbers remembered are [begin, end).
   Serial begin() const { return end_ - size(); }
   Serial end() const { return end_; }
-  std::size_t size() const { return std::min(end_ - origin_, mask_ + 1); }
+  std::size_t size() const { return std::min(end_ - oldest_, mask_ + 1); }
   std::size_t total() const { return end_ - Serial{}; }
   const Request& operator[](Serial serial) const { return at(serial); }
   std::size_t live() const { return live_; }
@@ -84,6 +88,7 @@ class History {
   std::unique_ptr<Request, Free> ring_;
   std::size_t mask_ = 0;
   Serial origin_{};  // A request that is, or was, first in the ring.
+  Serial oldest_{};  // None before it is remembered.
   Serial end_{};
   std::size_t live_ = 0;
 };

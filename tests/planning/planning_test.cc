@@ -120,6 +120,17 @@ TEST(History, KeepsTheNewestRequestsInBoundedMemory) {
   EXPECT_EQ(job.history.live(), History::kMaxCapacity);
 }
 
+// Requests that a plan serves do not extend it, so the one that does may come at any place in the ring.
+TEST(History, GrowsAfterItHasWrappedAround) {
+  History history;
+  for (std::size_t size = 1; size <= 1000; ++size) history.note_request(size, 0);
+  const std::size_t before = history.size();
+  history.extend();
+  for (std::size_t size = 1001; size <= 1100; ++size) history.note_request(size, 0);
+  ASSERT_EQ(history.size(), before + 100);
+  for (std::size_t age = 1; age <= history.size(); ++age) EXPECT_EQ(history[history.end() - age].size, 1101 - age);
+}
+
 TEST(JobStates, FollowThisTable) {
   using enum JobState;
   constexpr std::array kEvents = {JobEvent::warmup_on, JobEvent::warmup_off, JobEvent::plan_made, JobEvent::peak_held};

@@ -72,6 +72,14 @@ TEST_F(Rig, SurvivorsOfOneMebibytePinNoMemoryOfLargeBlocks) {
   EXPECT_EQ(refusal_of(2 * kGiB + kGiB / 4), std::nullopt);
 }
 
+// As when a model is cast or quantised in place.
+TEST_F(Rig, WeightsThatAreKeptPinLittleOfThoseThatAreFreed) {
+  start();
+  const std::vector<void*> weights = use_many(1474, 50 * kMiB);
+  for (std::size_t index = 0; index < weights.size(); index += 2) release(weights[index]);
+  EXPECT_EQ(refusal_of(30 * kGiB), std::nullopt);
+}
+
 TEST_F(Rig, ReturnsAddressesThatItHasOutgrown) {
   config.address_space = 24 * kGiB;
   start(16 * kGiB);

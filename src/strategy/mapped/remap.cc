@@ -63,6 +63,14 @@ std::size_t Remap::evict(Heap& heap, std::size_t bytes, const Eviction& which) {
   return total;
 }
 
+void Remap::part_from_next_block(std::size_t unit) {
+  const Range last = holes_.back();
+  const Address cut = origin_ + round_down(window_.end - origin_, unit);
+  if (cut <= last.begin || cut >= last.end) return;
+  holes_.back().end = cut;
+  holes_.push_back({cut, last.end});
+}
+
 void Remap::back(std::size_t extent_size, bool may_use_host, Deliver deliver) {
   deliver_ = std::move(deliver);
   transaction_.back(holes_, extent_size, may_use_host, origin_);

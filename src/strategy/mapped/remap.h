@@ -34,6 +34,8 @@ class Remap final : public Work {
   std::size_t evict(Heap& heap, std::size_t bytes, const Eviction& which);
   std::size_t extents_evicted() const { return extents_evicted_; }
 
+  // Gives the last `unit`, which the window may share with the next block, an extent of its own.
+  void part_from_next_block(std::size_t unit);
   // `deliver` gets the window's block, under the lock, and returns the answer's.
   void back(std::size_t extent_size, bool may_use_host, Deliver deliver);
   // The extents go to the driver, or to the reserve if there is one.

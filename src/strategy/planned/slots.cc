@@ -36,7 +36,8 @@ Block* Slots::take(std::uint32_t index, Heap& heap) {
 }
 
 void Slots::note(std::optional<std::uint32_t> index, Block* block) {
-  const bool is_in_slot = index && plan_[*index].address == block->address;
+  const bool is_in_slot =
+      index && plan_[*index].address == block->address && block->heap->family() == Heap::Family::large;
   follower_.note(index, is_in_slot || (index && plan_[*index].address == 0));
   // An engaged plan has marked the blocks that it has handed out, and any other lies outside its lease.
   if (is_in_slot && !engaged_) {

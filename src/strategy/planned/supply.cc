@@ -202,6 +202,7 @@ Answer Supply::back(const Window& window, bool is_short) {
   if (!context_.frozen() && context_.options.page_moves) move_extents(*remap, missing, is_short);
   const bool is_weight = is_large() && !is_short && need_.arena.is_loading();
   const std::size_t for_weights = shared_.budget.extent_size_for_weights(need_.heap.held() + missing);
+  if (is_weight && for_weights > extent_size) remap->part_from_next_block(extent_size);
   remap->back(std::max(extent_size, is_weight ? for_weights : 0),
               need_.leeway.is_short || memory_.quota.on_host().current() > 0, need_.deliver);
 
