@@ -28,6 +28,7 @@ void Model::before_call(Call call) {
 
 void Model::on_release(Address address, std::size_t bytes) {
   if (log_ != nullptr) absl::FPrintF(log_, "%*s  [%#x, %#x)\n", 4 * depth_, "", address, address + bytes);
+  require(!overlaps_shared_block(address, bytes), "the %d bytes at %#x were released while open", bytes, address);
   require(!overlaps_live_block(address, bytes), "the %d bytes at %#x were released under a live block", bytes, address);
   for (const GraphRange& range : graph_ranges_) {
     require(range.end <= address || address + bytes <= range.begin, "a graph's memory at %#x was released",
@@ -49,6 +50,7 @@ void Model::check_new_block(Address address, const Block& block) {
   const void* start = pointer(address);
   require(address % setup_.options.alignment == 0, "%#x is not aligned", address);
   require(!overlaps_live_block(address, block.size), "the %d bytes at %#x overlap a live block", block.size, address);
+  require(!overlaps_shared_block(address, block.size), "%#x was reused while another process has it open", address);
   require(device_->is_backed(start, block.size), "the %d bytes at %#x have no memory", block.size, address);
   require(!peer_enabled_ || device_->is_open_to_peer(start, block.size, kPeer), "%#x is closed to the peer", address);
   // Graphs that share a pool may be replayed while the next is captured.

@@ -58,9 +58,10 @@ void Model::check_refusal(const OutOfMemory& error, std::size_t bytes) {
   // live.
   const bool is_planned = last_.strategy == Strategy::planned;
   const bool pool_is_held =
-      std::ranges::any_of(live_, [](const auto& entry) { return entry.second.pool != PoolId::none; });
+      std::ranges::any_of(live_, [](const auto& entry) { return entry.second.pool != PoolId::none; }) ||
+      std::ranges::any_of(shared_, [](const Shared& shared) { return shared.block.pool != PoolId::none; });
   if (!pools_.empty() || pool_is_held || meanwhile_.had_pool) return;
-  const bool is_empty = live_.empty() && meanwhile_.was_empty;
+  const bool is_empty = live_.empty() && shared_.empty() && meanwhile_.was_empty;
   if (has_few_addresses() && (!is_empty || disturbed_)) return;
   if (!(is_planned ? setup_.options.page_moves : is_empty)) return;
 
@@ -70,6 +71,7 @@ void Model::check_refusal(const OutOfMemory& error, std::size_t bytes) {
   const auto in_units = [&](std::size_t size) { return (size + unit - 1) / unit * unit; };
   WatchedDevice::Extents pinned = meanwhile_.pinned;
   for (const auto& [address, block] : live_) device_->find_extents(address, block.size, pinned);
+  for (const Shared& shared : shared_) device_->find_extents(shared.address, shared.block.size, pinned);
   std::size_t needed = in_units(bytes) + 2 * in_units(meanwhile_.largest_passing);
   for (const auto& [address, size] : pinned) needed += size;
   require(!has_room_for(needed), "refused %d bytes, though %d would hold them and all live blocks; %s", bytes, needed,

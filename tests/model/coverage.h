@@ -18,6 +18,7 @@ namespace warmalloc::model {
   X(per_thread_allocations)          \
   X(hand_overs)                      \
   X(pending_frees)                   \
+  X(frees_while_shared)              \
   X(streams_destroyed)               \
   X(out_of_memory_errors)            \
   X(device_errors)                   \

@@ -92,6 +92,7 @@ void Model::deallocate(Address address) {
   const Block block = found->second;
   const Hold hold(*this, block.users);
   if (depth_ > 1) note_free_meanwhile(address, block);
+  share_at_times(address, block);
   for (std::size_t stream = 0; stream < kStreams; ++stream) {
     if (block.users[stream]) device_->launch(streams_[stream], pointer(address), block.size);
   }
@@ -246,7 +247,8 @@ void Model::empty_cache(std::size_t keep_bytes) {
     note_device_error(error);
   }
   freeing_ = was_freeing;
-  const bool all_idle = live_.empty() && pools_.empty() && keep_bytes == 0 && expected_.reserve_floor == 0;
+  const bool all_idle =
+      live_.empty() && shared_.empty() && pools_.empty() && keep_bytes == 0 && expected_.reserve_floor == 0;
   if (!all_idle || depth_ > 1 || disturbed_ || device_->injected_failures() > 0) return;
   const Stats stats = allocator_->stats();
   require_equal("with no block left, the memory held after empty_cache", stats.reserved + stats.on_host, 0);
@@ -341,6 +343,7 @@ void Model::close(bool free_blocks_first) {
   check_listing();
   if (free_blocks_first) {
     while (!live_.empty()) deallocate(live_.begin()->first);
+    close_shared_blocks(0);
     while (!pools_.empty()) release_oldest_pool();
     reserve(0);
     empty_cache(0);
@@ -348,6 +351,7 @@ void Model::close(bool free_blocks_first) {
   if (pools_were_used_anywhere_) device_->finish_all();
   for (std::size_t stream = 0; stream < kStreams; ++stream) use_everything_on(stream);
   live_.clear();
+  shared_.clear();  // They may outlast their owner.
   graph_ranges_.clear();
   if (log_ != nullptr) absl::FPrintF(log_, "destroy the allocator\n");
   const std::uint64_t failures_before = device_->injected_failures();

@@ -119,6 +119,13 @@ class Model final : WatchedDevice::Observer {
     bool outlived_stream = false;
   };
 
+  // Freed, but open in another process.
+  struct Shared {
+    Address address = 0;
+    Block block;
+    void* opened = nullptr;
+  };
+
   struct Pool {
     PoolId id = PoolId::none;
     PoolKind kind = PoolKind::chunks;
@@ -235,6 +242,9 @@ class Model final : WatchedDevice::Observer {
   void on_sleep();
   void note_free_meanwhile(Address address, const Block& block);
   bool overlaps_live_block(Address address, std::size_t bytes) const;
+  bool overlaps_shared_block(Address address, std::size_t bytes) const;
+  void share_at_times(Address address, const Block& block);
+  void close_shared_blocks(std::size_t left_open);
   void use_everything_on(std::size_t stream);
   void admit(Address address, std::size_t bytes, std::size_t stream, PoolId pool);
   void note_device_error(const Error& error);
@@ -259,6 +269,8 @@ class Model final : WatchedDevice::Observer {
   std::string failure_;
   std::shared_ptr<WatchedDevice> device_;
   std::unique_ptr<Allocator> allocator_;
+  std::unique_ptr<Allocator> importer_;
+  std::vector<Shared> shared_;
 
   std::array<Stream, kStreams> streams_{};
   Stream bystanders_stream_ = nullptr;  // The default stream of a thread that never uses it.

@@ -52,6 +52,7 @@ TEST(RandomPrograms, PlannedKeepsEveryPromiseWhilePlansAreMadeLeftAndRejoined) {
   EXPECT_GT(coverage.stream_waits, 1000U);
   EXPECT_GT(coverage.restored_blocks, 10U);
   EXPECT_GT(coverage.growths_on_host, 0U);
+  EXPECT_GT(coverage.frees_while_shared, 100U);
   EXPECT_GT(coverage.plans_made, 50U);
   EXPECT_GT(coverage.planned_requests, coverage.allocations / 10);
   EXPECT_GT(coverage.plans_left, 30U);
