@@ -374,6 +374,7 @@ void Core::set_warmup(bool on) {
   context_.apply(on ? JobEvent::warmup_on : JobEvent::warmup_off);
   const Workbench::Busy busy(bench_);
   for (std::unique_ptr<Work>& work : arenas_.policy().warmup_set(before)) bench_.perform(lock_, std::move(work));
+  reclaimer_.restore_reserve(lock_);  // Other threads leave that to whoever has work running.
 }
 
 // Ending warmup never fails: what cannot be given back now goes at the next shortage or empty_cache.
