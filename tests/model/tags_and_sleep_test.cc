@@ -67,6 +67,7 @@ class SleepingProgram {
     bool is_mapped = true;
     PoolId pool = PoolId::none;
     std::optional<std::uint64_t> mark = std::nullopt;  // Empty once a sleep may have dropped the contents.
+    bool is_shared = false;
   };
 
   static void* pointer(Address address) { return reinterpret_cast<void*>(address); }
@@ -87,6 +88,7 @@ class SleepingProgram {
       case 9: return squeeze();
       case 10: return train();
       case 11: return use_elsewhere();
+      case 12: return share();
       default:
         if (choices_.one_in(3)) return free_any();
         allocate(any_size(), any_stream(), kTags.at(choices_.below(kTags.size())), !choices_.one_in(3));
@@ -127,6 +129,7 @@ class SleepingProgram {
 
   void free(Address address) {
     auto block = live_.extract(address);
+    block.mapped().is_shared = false;
     if (asleep_.contains(block.mapped().tag)) ++counts_["frees while asleep"];
     EXPECT_TRUE(allocator_->deallocate(pointer(address)));
     if (std::ranges::count(pools_, block.mapped().pool) > 0) of_graphs_.insert(std::move(block));
@@ -143,6 +146,15 @@ class SleepingProgram {
     Stream stream = any_stream();
     device_->launch(stream, pointer(address), block.size);
     allocator_->record_stream(pointer(address), stream);
+  }
+
+  // A handle that waits to be opened pins the block's extents.
+  void share() {
+    if (live_.empty()) return;
+    auto& [address, block] = *any_block();
+    if (asleep_.contains(block.tag) || !block.is_mapped) return;
+    static_cast<void>(allocator_->share(pointer(address)));
+    block.is_shared = true;
   }
 
   // Enough of one step to make a plan, or to go on with it.
@@ -215,6 +227,10 @@ class SleepingProgram {
 
   void sleep(const Names& tags, bool may_fail) {
     const bool has_plan = allocator_->stats().phase == Phase::planned;
+    std::set<std::string> with_pins;
+    for (const auto& [address, use] : live_) {
+      if (use.is_shared) with_pins.insert(use.tag);
+    }
     const SleepReport report = allocator_->sleep(tags);
     asleep_.insert(tags.begin(), tags.end());
     ++counts_[has_plan ? "sleeps with a plan" : "sleeps without a plan"];
@@ -226,7 +242,10 @@ class SleepingProgram {
     for (auto* uses : {&live_, &of_graphs_}) {
       for (auto& [address, use] : *uses) {
         if (std::ranges::count(tags, use.tag) == 0 || !use.is_mapped) continue;
-        EXPECT_TRUE(may_fail || !device_->is_backed(pointer(address), 1)) << "a block has not gone to sleep";
+        counts_["shared blocks kept awake"] += use.is_shared ? 1 : 0;
+        if (use.is_shared) continue;
+        EXPECT_TRUE(may_fail || with_pins.contains(use.tag) || !device_->is_backed(pointer(address), 1))
+            << "a block has not gone to sleep";
         if (!use.keeps_contents) use.mark.reset();
       }
     }
@@ -247,7 +266,7 @@ class SleepingProgram {
     EXPECT_TRUE(!asleep_.empty() || stats.saved + stats.asleep == 0);
     for (const auto* uses : {&live_, &of_graphs_}) {
       for (const auto& [address, use] : *uses) {
-        if (asleep_.contains(use.tag) && use.is_mapped) continue;
+        if (asleep_.contains(use.tag) && use.is_mapped && !use.is_shared) continue;
         ASSERT_TRUE(device_->is_backed(pointer(address), use.size));
         if (!use.mark) continue;
         ASSERT_EQ(device_->read(address), use.mark);
@@ -274,8 +293,9 @@ TEST(RandomPrograms, NothingIsLostWhileTagsSleepAndWake) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     SleepingProgram(seed, counts).run();
   }
-  for (const char* event : {"sleeps with a plan", "sleeps without a plan", "tags woken", "sleeps refused",
-                            "wakes refused", "driver failures", "requests while asleep", "frees while asleep"}) {
+  for (const char* event :
+       {"sleeps with a plan", "sleeps without a plan", "tags woken", "sleeps refused", "wakes refused",
+        "driver failures", "requests while asleep", "frees while asleep", "shared blocks kept awake"}) {
     EXPECT_GT(counts[event], 10) << event;
   }
 }
