@@ -1,6 +1,7 @@
 // How much memory is held, and how much more may be.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
@@ -47,6 +48,9 @@ class Quota {
   // `own` bytes have been let go only to be taken in another shape; hold the second from then until they are.
   DeviceStatus room_beside_headroom(std::size_t own, std::size_t& bytes) const noexcept;
   std::unique_lock<std::mutex> turn_at_headroom() const;
+  // The bytes ever created on the device. What others create uses up a transaction's `own`.
+  std::size_t created() const { return created_; }
+  void note_created(std::size_t bytes) { created_ += bytes; }
   bool has_headroom() const { return options_.headroom != 0; }
 
   // Given what the driver says is free.
@@ -70,6 +74,7 @@ class Quota {
   std::size_t extra_limit_ = 0;
   std::size_t seen_capacity_ = SIZE_MAX;
   std::size_t next_look_ = 0;
+  std::atomic<std::size_t> created_ = 0;
   mutable std::mutex headroom_turn_;
 };
 

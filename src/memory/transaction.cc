@@ -187,8 +187,9 @@ bool Transaction::create() noexcept {
   if (wanted == 0) return true;
 
   const std::unique_lock turn = memory_.quota.turn_at_headroom();
+  const std::size_t own = excess(own_, memory_.quota.created() - created_before_);
   std::size_t room = 0;
-  if (!attempt(memory_.quota.room_beside_headroom(own_, room), "tell how much memory is free")) return false;
+  if (!attempt(memory_.quota.room_beside_headroom(own, room), "tell how much memory is free")) return false;
   if (wanted > room && host_room_ == 0) refusal_ = Shortage::headroom;
   room = std::min(room, device_room_);
 
@@ -197,6 +198,7 @@ bool Transaction::create() noexcept {
     if (!item.is_new) continue;
     DeviceStatus status{Code::out_of_memory};
     if (item.extent.size <= room) status = memory_.driver.create(item.extent);
+    if (status.ok()) memory_.quota.note_created(item.extent.size);
     room = status.ok() ? room - item.extent.size : 0;
     if (status.code == Code::out_of_memory && host_room_ > 0) {
       item.extent.kind = Kind::host;

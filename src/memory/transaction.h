@@ -77,6 +77,7 @@ class Transaction {
   std::size_t device_room_ = 0;  // What the quota lets it create on the device, and on the host.
   std::size_t host_room_ = 0;
   std::size_t own_ = 0;  // What it may create whatever the headroom says.
+  std::size_t created_before_ = memory_.quota.created();
   bool looks_at_device_ = false;
   std::optional<std::size_t> free_memory_;
   bool succeeded_ = false;

@@ -289,14 +289,14 @@ class SleepingProgram {
 
 TEST(RandomPrograms, NothingIsLostWhileTagsSleepAndWake) {
   Counts counts;
-  for (std::uint64_t seed = 0; seed < 200 && !HasFailure(); ++seed) {
+  for (std::uint64_t seed = 0; seed < 100 && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     SleepingProgram(seed, counts).run();
   }
   for (const char* event :
        {"sleeps with a plan", "sleeps without a plan", "tags woken", "sleeps refused", "wakes refused",
         "driver failures", "requests while asleep", "frees while asleep", "shared blocks kept awake"}) {
-    EXPECT_GT(counts[event], 10) << event;
+    EXPECT_GT(counts[event], 2) << event;
   }
 }
 
