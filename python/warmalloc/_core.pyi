@@ -1,13 +1,16 @@
 """The compiled extension. Sizes are in bytes. A stream is a `cudaStream_t` as an integer; 0 is the default stream."""
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
 from typing import Literal
 
 from warmalloc._errors import OutOfMemoryError
 from warmalloc._records import ChunkInfo, Explanation, MemoryInfo, OptionValue, SleepReport, Stats
 
 __version__: str
+
+class _TagContext:
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: object) -> None: ...
 
 class SimulatedDevice:
     """Keeps the books of a GPU and holds no data. With `lagging`, work stays unfinished until it is waited for."""
@@ -81,7 +84,7 @@ class Allocator:
     def release_pool(self, pool: int) -> None:
         """Call it once the pool's graphs have finished for good."""
 
-    def tag(self, name: str, *, keep_contents: bool = True) -> AbstractContextManager[None]:
+    def tag(self, name: str, *, keep_contents: bool = True) -> _TagContext:
         """This and the next two are as the module's functions, for this allocator alone."""
 
     def sleep(self, tags: Iterable[str] | None = None) -> SleepReport: ...
@@ -119,7 +122,7 @@ def _set_warmup(on: bool) -> None:
 def empty_cache() -> None:
     """Returns every device's idle memory to the driver, but for the reserve."""
 
-def tag(name: str, *, keep_contents: bool = True) -> AbstractContextManager[None]:
+def tag(name: str, *, keep_contents: bool = True) -> _TagContext:
     """Tags the blocks that this thread makes inside the `with`, so that they can sleep and wake apart from the rest.
 
     Without `keep_contents` a sleep does not save them, and they wake with undefined contents.

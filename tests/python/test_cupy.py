@@ -97,7 +97,9 @@ def test_a_block_is_not_recycled_while_a_recorded_stream_reads_it(check, recorde
         cupy.cuda.Stream.null.synchronize()
         reader.synchronize()
         print(*numpy.unique(copy.get()))
-        assert address in (successor.data.ptr, cupy.empty(size, "uint8").data.ptr)
+        # It comes back once the rest of its extent has been used up.
+        later = [successor, *(cupy.empty(size, "uint8") for _ in range(4))]
+        assert address in [array.data.ptr for array in later]
     """
     assert check(code, NULLGPU_COPY_LIMIT_BYTES=1 << 30).stdout == f"{seen}\n"
 

@@ -119,7 +119,9 @@ def test_hold_takes_several_cards_and_lets_go(card):
         "released",
     ]
     assert "100%" in result.stderr
-    assert final_ledger(card) == (8 * GiB, 0)
+    peak, left = final_ledger(card)
+    assert 8 * GiB <= peak <= 8 * GiB + 2**21, "opening a second card tries one page as a peer's"
+    assert left == 0
 
 
 def test_hold_and_memory_info_leave_the_jobs_trace_alone(card):
