@@ -57,7 +57,7 @@ std::vector<Suspect> find_suspects(const Survey& survey, const Explanation& find
     return bytes == 0 || bytes < capacity(survey) / 100 * percent;
   };
   std::erase_if(suspects, [&](const Suspect& suspect) { return is_slight(suspect.bytes, kNotablePercent); });
-  std::ranges::stable_sort(suspects, std::greater(), &Suspect::bytes);
+  std::ranges::sort(suspects, {}, [](const Suspect& it) { return std::pair(SIZE_MAX - it.bytes, it.culprit); });
   const std::size_t grown = findings.growth.bytes;
   if (!findings.growth.may_be_layers && !is_slight(grown, kNotableGrowthPercent)) {
     const bool suffices = grown >= shortfall(survey);

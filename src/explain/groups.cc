@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <unordered_map>
 
 namespace warmalloc::internal {
@@ -51,7 +52,8 @@ std::vector<BlockGroup> group_blocks(const std::vector<BlockInfo>& live_blocks,
   }
   for (const auto& [magnitude, blocks] : by_magnitude) groups.push_back(summarise(blocks, {}, finder));
   for (const auto& [place, blocks] : by_place) groups.push_back(summarise(blocks, place, finder));
-  std::ranges::stable_sort(groups, std::greater(), &BlockGroup::bytes);
+  std::ranges::sort(groups, std::greater(),
+                    [](const BlockGroup& it) { return std::tie(it.bytes, it.count, it.origin); });
   return groups;
 }
 

@@ -283,6 +283,7 @@ def test_cuda_ipc_takes_a_graphs_tensor_only_from_a_pool_of_chunks():
     with torch.cuda.graph(torch.cuda.CUDAGraph()):
         tensor = block(SIZE).zero_()
     status = standin.cudaIpcGetMemHandle((ctypes.c_char * 64)(), ctypes.c_void_p(tensor.data_ptr()))
+    standin.cudaGetLastError()  # Or the next launch would report it.
     kind = next(option.value for option in warmalloc.effective_options() if option.member == "graph_pools")
     assert (status == 0) == (kind == "chunks")
 

@@ -40,6 +40,7 @@ def test_training_goes_on_after_running_out(size):
 
 
 def test_the_error_carries_our_message():
+    gc.collect()  # Or the second refusal would collect what the first has listed.
     with pytest.raises(warmalloc.OutOfMemoryError) as ours:
         warmalloc.allocator(0).allocate(2 * CAPACITY)
     with pytest.raises(torch.OutOfMemoryError) as theirs:

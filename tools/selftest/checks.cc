@@ -199,9 +199,11 @@ void graphs_share_a_growing_pool(Rig& rig) {
   Filled input = rig.filled(kGraphSizes.back(), rig.first());
   const PoolId pool = rig.allocator().create_pool_of(PoolKind::graph);
   std::vector<Filled> outputs;
+  outputs.reserve(kGraphSizes.size());
   for (const std::size_t bytes : kGraphSizes) outputs.push_back(rig.filled(bytes, rig.first()));
   const std::size_t before = rig.allocator().stats().reserved;
   std::vector<Owned<cudaGraphExec_t>> graphs;
+  graphs.reserve(outputs.size());
   for (const Filled& output : outputs) {
     graphs.push_back(capture(rig, pool, [&] {
       const Buffer scratch(rig.allocator(), output.block.size(), rig.first());
