@@ -286,6 +286,16 @@ TEST_F(Planned, GrowsRatherThanWaitForAStuckStream) {
   EXPECT_EQ(stats().waits, 1U);
 }
 
+TEST_F(Planned, DoesNotTakeAPlansMemoryASecondTimeWhileItsStreamIsStuck) {
+  load();
+  steps(2);
+  allocator->set_warmup(false);
+  ASSERT_EQ(stats().plans_made, 1U);
+  device->set_blocked(nullptr, true);
+  step();
+  EXPECT_LT(overhead(), 1.25);
+}
+
 TEST_F(Planned, NeverUnmapsWithPageMovesOff) {
   options.page_moves = false;
   settle();

@@ -46,6 +46,11 @@ class Supply {
   // Whether a stream has next to nothing live, as between two calls of a server.
   bool is_empty(PlannedArena& arena) const { return is_large() && arena.track().history().live() < need_.size; }
   void succeed(PlannedArena& donor);
+  // While its stream is stuck nothing can be moved into a plan, which would so take its memory a second time.
+  bool cannot_afford(std::size_t missing) const {
+    return missing > 0 && need_.heap.timeline().is_stalled() &&
+           memory_.quota.held() + missing > shared_.budget.bytes(true);
+  }
   bool should_share() const;
   void note_losses(const Window& window) const;
   std::unique_ptr<Work> wait_for_pending(std::size_t missing, bool is_short);
@@ -93,6 +98,7 @@ std::optional<Answer> Supply::serve() {
     return Answer{.work = add_range_for(context_, home(), need_.size, !is_large())};
   }
 
+  if (need_.slot && cannot_afford(window->missing)) return std::nullopt;
   if (auto wait = wait_for_pending(window->missing, is_short)) return Answer{.work = std::move(wait)};
 
   note_losses(*window);
