@@ -23,6 +23,8 @@ LAYERS = int(os.environ.get("LAYERS", "24"))
 WIDTH, LENGTH, BATCH = 2048, 1024, 4
 STEPS = 10
 FOR_EVER = 10**9
+# A wait with a timeout polls, and would otherwise find every stream stuck.
+os.environ.setdefault("NULLGPU_POLLS_TO_WAIT", "2000")
 
 
 def transformer() -> torch.nn.Sequential:

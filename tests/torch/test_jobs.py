@@ -1,4 +1,4 @@
-"""The jobs of bench/torch_streams.py and bench/torch_graphs.py, most made shallow, beside expandable segments."""
+"""The jobs of bench/torch_streams.py and bench/torch_graphs.py, some made shallow, beside expandable segments."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -32,9 +32,9 @@ def expandable(script, jobs, layers):
 
 def test_jobs_on_lagging_streams_settle_in_what_expandable_segments_take():
     jobs = ["fsdp1", "fsdp2", "pipeline_1f1b", "offloading"]
-    rows, theirs = (run("torch_streams.py", jobs, layers=4) for run in (ours, expandable))
+    rows, theirs = (run("torch_streams.py", jobs, layers=24) for run in (ours, expandable))
     for job in jobs:
-        assert rows[job].held <= 1.02 * theirs[job].held, job  # Large extents cost so small a job over 1%.
+        assert rows[job].held <= 1.02 * theirs[job].held, job
         assert rows[job].calls_in_last_step == 0, job
 
 

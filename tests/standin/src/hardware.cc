@@ -71,6 +71,11 @@ std::size_t copy_limit() {
 
 int initial_lag_ms() { return setting("NULLGPU_LAG_MS", 0, 1e9); }
 
+int polls_to_wait() {
+  static const int polls = setting("NULLGPU_POLLS_TO_WAIT", 0, 1e9);
+  return polls;
+}
+
 int device_count() {
   static const int count = setting("NULLGPU_DEVICES", 1, 64);
   return count;

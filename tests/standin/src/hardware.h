@@ -19,6 +19,7 @@ int device_count();
 std::size_t device_capacity();
 std::size_t copy_limit();
 int initial_lag_ms();
+int polls_to_wait();
 int device_attribute(int attribute, int device);
 inline bool is_device(int device) { return device >= 0 && device < device_count(); }
 

@@ -245,10 +245,11 @@ CUresult Machine::wait_event(CUstream stream, CUevent handle, unsigned flags) {
 CUresult Machine::query_event(CUevent handle, bool wait) {
   const auto found = events_.find(handle);
   if (found == events_.end()) return kDeadHandle;
-  const Event& event = found->second;
+  Event& event = found->second;
   if (captures_.count(event.capture)) return invalidate(event.capture, CUDA_ERROR_CAPTURED_EVENT);
   if (CUresult error = forbid_during_capture()) return error;
-  if (wait) block_until(event.point);
+  event.polls = is_reached(event.point) ? 0 : event.polls + 1;
+  if (wait || (polls_to_wait() != 0 && event.polls >= polls_to_wait())) block_until(event.point);
   if (std::chrono::steady_clock::now() >= event.due) run_until(event.point);
   return is_reached(event.point) ? fault_ : CUDA_ERROR_NOT_READY;
 }
