@@ -45,6 +45,7 @@ class Supply {
   }
   // Whether a stream has next to nothing live, as between two calls of a server.
   bool is_empty(PlannedArena& arena) const { return is_large() && arena.track().history().live() < need_.size; }
+  void open_donors();
   void succeed(PlannedArena& donor);
   // While its stream is stuck nothing can be moved into a plan, which would so take its memory a second time.
   bool cannot_afford(std::size_t missing) const {
@@ -73,10 +74,7 @@ class Supply {
 
 // Finished memory belongs to anybody. While there is room a stream grows rather than wait, so that no overlap is lost.
 std::optional<Answer> Supply::serve() {
-  for (PlannedArena* donor : donors_) {
-    if (need_.leeway.is_short || donor->is_resting()) donor->expose_idle_memory();
-    if (is_empty(need_.arena) && is_empty(*donor)) succeed(*donor);
-  }
+  open_donors();
   if (is_large() && !need_.leeway.is_short && !need_.slot) avoid_.add(shared_.kept_addresses(need_.arena.track()));
 
   std::optional<Window> window = find_window(Reach::finished);
@@ -105,6 +103,14 @@ std::optional<Answer> Supply::serve() {
   if (!take_over(context_, need_.heap, *window)) return Answer{};
   if (window->missing > 0) return back(*window, is_short);
   return Answer{.block = need_.deliver(need_.heap.carve(window->first, window->range))};
+}
+
+// Lets a search see the idle memory of the streams that may have to give it up.
+void Supply::open_donors() {
+  for (PlannedArena* donor : donors_) {
+    if (need_.leeway.is_short || donor->is_resting()) donor->expose_idle_memory();
+    if (is_empty(need_.arena) && is_empty(*donor)) succeed(*donor);
+  }
 }
 
 void Supply::note_losses(const Window& window) const {
