@@ -8,15 +8,13 @@ namespace {
 
 // Identical layers, or two batches of one shape by chance, repeat too. A step explains much of what has happened
 // without a plan, or else has gone on for long.
-std::optional<Step> find_lasting_step(Snapshot history, const Brief& brief, const Tuning& tuning) {
+std::optional<Step> find_lasting_step(Snapshot history, const Brief& brief) {
   const std::size_t much = brief.recent / kExplainedPart;
   std::optional<Step> step =
       find_step(history, 2, std::clamp(std::max(much, brief.last_period), kLeastCoverage, kAmpleCoverage));
   if (!step) return std::nullopt;
   const std::size_t repeats = step->coverage / step->period;
   if (step->coverage < much && repeats < kManyRepeats) return std::nullopt;
-  const std::size_t longer_than_a_step = brief.last_period != 0 ? kManyRepeats * brief.last_period : kAmpleCoverage;
-  if (tuning.must_reach_peak && !step->reaches_peak && step->coverage < longer_than_a_step) return std::nullopt;
   // Irregular blocks take memory beside the plan's, and may turn out to be regular over a longer period.
   if (step->irregular() > 0 && repeats < (brief.is_steady ? kManyRepeats : kManyRepeats * kManyRepeats))
     return std::nullopt;
@@ -32,9 +30,8 @@ std::optional<Step> choose_step(Snapshot history, const Brief& brief, const Tuni
   if (brief.just_told) {
     step =
         find_step(history, tuning.repeats_when_told, std::max<std::size_t>(2, brief.recent / kExplainedPartWhenTold));
-    if (step && tuning.must_reach_peak && !step->reaches_peak) step.reset();
   } else {
-    step = find_lasting_step(history, brief, tuning);
+    step = find_lasting_step(history, brief);
   }
   return step && step->period >= brief.least_period ? step : std::nullopt;
 }

@@ -122,8 +122,6 @@ std::optional<Step> find_step(Snapshot history, double min_repeats, std::size_t 
     if (kIrregularPart * step.irregular() >= step.period) continue;
     // Blocks that outlive several steps have been seen to die too seldom to be trusted.
     if (step.period > shortest && step.longest_lifetime() > step.period) continue;
-    const std::size_t recent_peak = live_range(history, 2 * step.coverage).end;
-    step.reaches_peak = live_range(history, step.period).end >= recent_peak - recent_peak / kNearPeakPart;
     return step;
   }
   return std::nullopt;

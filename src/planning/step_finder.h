@@ -20,8 +20,7 @@ struct Step {
   static constexpr std::size_t kMaxRounds = 2;
 
   std::size_t period = 0;
-  std::size_t coverage = 0;   // How many of the last requests follow the pattern.
-  bool reaches_peak = false;  // An optimizer's loop repeats too, but far below the job's peak.
+  std::size_t coverage = 0;  // How many of the last requests follow the pattern.
   // For each of the step's requests, oldest first. 0 where it has not been seen to be short and regular.
   std::vector<std::size_t> lifetimes;
 

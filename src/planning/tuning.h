@@ -44,8 +44,6 @@
   /* When there is a plan. */                                                                                          \
   X(double, repeats_when_told, 1.5, 2,                                                                                 \
     "At set_warmup(false), half of a second repeat will do: first steps often differ.")                                \
-  X(bool, must_reach_peak, true, false,                                                                                \
-    "An optimizer's loop repeats too, but far below the job's peak.")                                                  \
   X(bool, plan_as_seen, true, false,                                                                                   \
     "A step that has run without the driver keeps its addresses, so that nothing moves.")                              \
   X(bool, pack_at_trough, true, false,                                                                                 \
@@ -105,9 +103,8 @@ constexpr std::size_t kLevelPart = 32;
 // takes so many times longer.
 constexpr std::size_t kLeastRequestsToSettle = 1024;
 constexpr std::size_t kDoublingPatience = 3;
-// Live memory is at its trough within this part of its swing, and near its peak within this part of that.
+// Live memory is at its trough within this part of its swing.
 constexpr std::size_t kTroughPart = 256;
-constexpr std::size_t kNearPeakPart = 8;
 
 // Fewer repeating requests than this are no evidence of a step, and more than the second are evidence enough.
 constexpr std::size_t kLeastCoverage = 64;
