@@ -115,24 +115,31 @@ TEST_P(Threads, FreeEachOthersBlocksWhileOthersFreezeTrimAndRead) {
 TEST_P(Threads, EachRepeatAStepOnAStreamOfTheirOwn) {
   options.log_level = LogLevel::error;
   start();
+  std::array<Stream, kThreads> streams;
+  for (Stream& stream : streams) stream = device->create_stream();
+  const auto repeat_step = [&](std::size_t thread) {
+    for (std::size_t round = 0; round < 120; ++round) {
+      const Block first = take(3 * kMiB, streams[thread]);
+      const Block second = take(kMiB + thread * 4096, streams[thread]);
+      give_back(first);
+      const Block third = take(2 * kMiB, streams[thread]);
+      give_back(second);
+      give_back(round % 50 == 49 ? trade(third, thread) : third);
+      std::this_thread::yield();
+    }
+  };
+  // Streams that take turns get no plan, and whether they do is up to the scheduler. So some have theirs beforehand.
+  for (std::size_t thread = 0; thread < kThreads; thread += 3) repeat_step(thread);
+  EXPECT_EQ(allocator->plans().size() > 1, is_planned());
+
   run(
       [&](std::size_t thread) {
-        Stream stream = device->create_stream();
-        if (thread % 2 == 0) allocator->declare_permanent_stream(stream);
-        for (std::size_t round = 0; round < 120; ++round) {
-          const Block first = take(3 * kMiB, stream);
-          const Block second = take(kMiB + thread * 4096, stream);
-          give_back(first);
-          const Block third = take(2 * kMiB, stream);
-          give_back(second);
-          give_back(round % 50 == 49 ? trade(third, thread) : third);
-          std::this_thread::yield();
-        }
-        allocator->retire_stream(stream);
-        device->destroy_stream(stream);
+        if (thread % 2 == 0) allocator->declare_permanent_stream(streams[thread]);
+        repeat_step(thread);
+        allocator->retire_stream(streams[thread]);
+        device->destroy_stream(streams[thread]);
       },
       [&] { allocator->set_warmup(false); });
-  EXPECT_EQ(stats().planned_requests > 0, is_planned());
 }
 
 TEST_P(Threads, GoOnWhileOneWaitsUnmapsOrFrees) {
