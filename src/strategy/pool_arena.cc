@@ -6,16 +6,15 @@
 #include <utility>
 
 #include "strategy/chunk_arena.h"
-#include "strategy/mapped/remap.h"
+#include "strategy/mapped/private_arena.h"
 
 namespace warmalloc::internal {
 namespace {
 
-// It grows in place, a page at a time, so a larger graph extends the memory of a smaller one. Small blocks keep apart,
-// since the few that outlive a graph would cut that memory up.
-class MappedPoolArena final : public Arena {
+// It grows in place, a page at a time, so a larger graph extends the memory of a smaller one.
+class MappedPoolArena final : public PrivateArena {
  public:
-  using Arena::Arena;
+  using PrivateArena::PrivateArena;
 
   // Best fit, but the free end of the heap comes last. It can grow, and a block that stays there would cut it off.
   Block* take(std::size_t size) override {
@@ -28,12 +27,11 @@ class MappedPoolArena final : public Arena {
     return inner != nullptr ? heap.carve(inner, {inner->address, inner->address + size}) : heap.take(size);
   }
 
-  void put(Block* block) noexcept override { block->heap->put(block); }
   bool can_improvise() const override { return context().frozen(); }
 
   Block* take_at(Range range) override {
-    Block* block = small_.take_at(range, SIZE_MAX);
-    return block != nullptr ? block : large_.take_at(range, SIZE_MAX);
+    Block* block = small().take_at(range, SIZE_MAX);
+    return block != nullptr ? block : large().take_at(range, SIZE_MAX);
   }
 
   Answer grow(std::size_t size, Leeway leeway) override {
@@ -42,7 +40,7 @@ class MappedPoolArena final : public Arena {
     const RangeSet nothing;
     WindowSearch search(context(), heap, size, Reach::finished, nothing);
     search.try_holes(heap, kMostCandidates);
-    if (!search.best()) return {.work = add_range_for(context(), heap, size, &heap == &small_)};
+    if (!search.best()) return {.work = add_range_for(context(), heap, size, &heap == &small())};
 
     // A capture cannot trade the reserve's extents for smaller ones.
     const Memory& memory = context().memory;
@@ -54,41 +52,15 @@ class MappedPoolArena final : public Arena {
     return {.work = std::move(remap)};
   }
 
-  Tick idle_until(Occasion /*occasion*/) override { return std::max(small_.idle_until(), large_.idle_until()); }
-
   std::unique_ptr<Work> release_idle(Release release) override {
     auto remap = std::make_unique<Remap>(context());
-    for (Heap* heap : {&large_, &small_}) {
-      release.bytes =
-          excess(release.bytes, remap->evict(*heap, release.bytes, {.unfinished_too = release.unfinished_too}));
-    }
+    evict(*remap, release.bytes, release.unfinished_too);
     remap->release();
     remap->synchronize_first();
     return remap->extents_evicted() > 0 ? std::move(remap) : nullptr;
   }
 
-  void release_addresses() override {
-    for (Heap* heap : {&large_, &small_}) heap->release_empty_ranges();
-  }
-
-  bool holds_memory() const override { return small_.holds_memory() || large_.holds_memory(); }
-
-  std::size_t largest_free() const override {
-    if (large_.largest_free() > kSmallestLarge) return large_.largest_free();
-    return std::min(small_.largest_free(), kSmallestLarge);
-  }
-
-  void list(std::vector<ChunkInfo>& chunks) const override {
-    for (const Heap* heap : {&large_, &small_}) heap->list(chunks);
-  }
-
-  void check() const override {
-    for (const Heap* heap : {&large_, &small_}) heap->check();
-  }
-
  private:
-  Heap& heap_for(std::size_t size) { return size <= kSmallestLarge ? small_ : large_; }
-
   // A capture cannot move idle extents out of the cache, but it can have them where they are, if they are finished.
   bool borrow(Heap& heap, std::size_t size) {
     for (const auto& [end, range] : context().ranges_by_end) {
@@ -109,9 +81,6 @@ class MappedPoolArena final : public Arena {
     }
     return false;
   }
-
-  Heap small_{context(), *this, Heap::Family::pool};
-  Heap large_{context(), *this, Heap::Family::pool};
 };
 
 // Each miss takes a plain chunk of just its size.

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "strategy/chunk_arena.h"
-#include "strategy/mapped/remap.h"
+#include "strategy/mapped/private_arena.h"
 
 namespace warmalloc::internal {
 namespace {
@@ -18,15 +18,15 @@ constexpr std::size_t kExtentsInRequest = 4;
 constexpr std::size_t kSlackInPeak = 64;
 
 // Best fit without a plan: what is tagged is meant to last.
-class TagArena final : public Arena {
+class TagArena final : public PrivateArena {
  public:
-  using Arena::Arena;
+  using PrivateArena::PrivateArena;
 
   Block* take(std::size_t size) override { return note_taken(heap_for(size).take(size)); }
 
   void put(Block* block) noexcept override {
     live_ -= block->size;
-    block->heap->put(block);
+    PrivateArena::put(block);
   }
 
   // It then takes no more than the request needs.
@@ -37,19 +37,17 @@ class TagArena final : public Arena {
     const RangeSet nothing;
     WindowSearch search(context(), heap, size, Reach::finished, nothing);
     search.try_holes(heap, leeway.is_short ? SIZE_MAX : kMostCandidates);
-    if (!search.best()) return {.work = add_range_for(context(), heap, size, &heap == &small_)};
+    if (!search.best()) return {.work = add_range_for(context(), heap, size, &heap == &small())};
 
     const std::size_t step = extent_size(heap.held() / kStepsInHeap);
-    const std::size_t held = small_.held() + large_.held();
+    const std::size_t before = held();
     auto remap = std::make_unique<Remap>(context());
     const std::size_t missing = remap->claim(heap, *search.best(), leeway.is_short ? extent_size(0) : step);
-    move_idle(*remap, std::min(missing, excess(held + missing, allowance(size))), leeway);
+    move_idle(*remap, std::min(missing, excess(before + missing, allowance(size))), leeway);
     remap->back(std::max(step, extent_size(size / kExtentsInRequest)), leeway.is_short,
                 [this](Block* block) { return note_taken(block); });
     return {.work = std::move(remap)};
   }
-
-  Tick idle_until(Occasion /*occasion*/) override { return std::max(small_.idle_until(), large_.idle_until()); }
 
   std::unique_ptr<Work> release_idle(Release release) override {
     peak_ = live_;
@@ -59,28 +57,7 @@ class TagArena final : public Arena {
     return remap->extents_evicted() > 0 ? std::move(remap) : nullptr;
   }
 
-  void release_addresses() override {
-    for (Heap* heap : {&large_, &small_}) heap->release_empty_ranges();
-  }
-
-  bool holds_memory() const override { return small_.holds_memory() || large_.holds_memory(); }
-
-  std::size_t largest_free() const override {
-    const std::size_t large = large_.largest_free();
-    return large > kSmallestLarge ? large : std::min(small_.largest_free(), kSmallestLarge);
-  }
-
-  void list(std::vector<ChunkInfo>& chunks) const override {
-    for (const Heap* heap : {&large_, &small_}) heap->list(chunks);
-  }
-
-  void check() const override {
-    for (const Heap* heap : {&large_, &small_}) heap->check();
-  }
-
  private:
-  Heap& heap_for(std::size_t size) { return size <= kSmallestLarge ? small_ : large_; }
-
   Block* note_taken(Block* block) {
     if (block != nullptr) live_ += block->size;
     peak_ = std::max(peak_, live_);
@@ -107,17 +84,6 @@ class TagArena final : public Arena {
     }
   }
 
-  std::size_t evict(Remap& remap, std::size_t bytes, bool unfinished_too) {
-    std::size_t evicted = 0;
-    for (Heap* heap : {&large_, &small_}) {
-      evicted += remap.evict(*heap, excess(bytes, evicted), {.unfinished_too = unfinished_too});
-    }
-    return evicted;
-  }
-
-  // Heaps of this family share with no others.
-  Heap small_{context(), *this, Heap::Family::pool};
-  Heap large_{context(), *this, Heap::Family::pool};
   std::size_t live_ = 0;
   std::size_t peak_ = 0;  // Since idle memory was last given up.
 };
