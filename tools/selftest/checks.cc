@@ -253,6 +253,26 @@ void pages_move(Rig& rig) {
   require(rig.allocator().stats().pages_moved > 0, "no page was moved");
 }
 
+// The sleep begins while a write still waits on its stream, and another block then takes the memory that it gave back.
+void sleep_and_wake(Rig& rig) {
+  std::vector<Filled> blocks;
+  blocks.reserve(kSizes.size());
+  for (const std::size_t bytes : kSizes) blocks.push_back(rig.filled(bytes, rig.first()));
+  rig.workload().stall(rig.first());
+  for (Filled& filled : blocks) rig.refill(filled, rig.first());
+
+  const SleepReport report = rig.allocator().sleep();
+  require(report.released >= kBlock && report.unreleased.empty(), "the sleep did not give the memory back");
+  {
+    Allocator other(open_cuda_device(rig.allocator().device().info().ordinal));
+    const Buffer scribbled(other, report.released, rig.second());
+    rig.workload().fill(scribbled.data(), 0, scribbled.size(), rig.second());
+    finish(rig.second());
+  }
+  rig.allocator().wake();
+  for (const Filled& filled : blocks) rig.read(filled, rig.second(), "a block that has slept");
+}
+
 void blocks_spill_to_the_host(Rig& rig) {
   std::vector<Filled> blocks;
   while (blocks.size() * kBlock < kSmallQuota + 2 * kBlock) blocks.push_back(rig.filled(kBlock, rig.first()));
@@ -289,6 +309,7 @@ std::span<const Check> all_checks() {
       Check{"graphs in one pool", graphs_share_a_growing_pool, Check::Needs::pages},
       Check{"one stream waits for another", one_stream_waits_for_another, Check::Needs::stream_waits},
       Check{"page moves", pages_move, Check::Needs::pages},
+      Check{"sleep and wake", sleep_and_wake, Check::Needs::pages},
       Check{"host pages", blocks_spill_to_the_host, Check::Needs::host_pages},
   };
   return kChecks;
