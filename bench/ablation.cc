@@ -59,7 +59,7 @@ Finding compare(const ReplayResult& with, const ReplayResult& without) {
 std::vector<Run> runs_of(const std::vector<Job>& jobs) {
   std::vector<Run> runs;
   for (const Job& job : jobs) {
-    const ReplaySettings untold{.lag = ReplaySettings::kUsualLag, .call_set_warmup = false};
+    const ReplaySettings untold{.lag = job.lag, .call_set_warmup = false};
     runs.push_back({job.name, &job.trace, untold});
     ReplaySettings tight = untold;
     const std::size_t live = measure(runs.back()).stats.max_requested;

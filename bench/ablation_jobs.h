@@ -1,6 +1,7 @@
 // Long and adversarial jobs, for the heuristics that the shipped traces are too short or too tame to need.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "support/units.h"
+#include "warmalloc/replay.h"
 #include "warmalloc/trace.h"
 
 namespace warmalloc::bench {
@@ -15,6 +17,7 @@ namespace warmalloc::bench {
 struct Job {
   std::string name;
   Trace trace;
+  std::size_t lag = ReplaySettings::kUsualLag;
 };
 
 class Script {
@@ -24,10 +27,14 @@ class Script {
 
   std::uint32_t allocate(std::size_t bytes) {
     const auto slot = static_cast<std::uint32_t>(trace_.slots++);
-    trace_.events.push_back({.bytes = bytes, .slot = slot});
+    trace_.events.push_back({.bytes = bytes, .slot = slot, .stream = stream_});
     return slot;
   }
   void free(std::uint32_t slot) { trace_.events.push_back({.slot = slot, .kind = Kind::free}); }
+  void switch_to(std::uint32_t stream) {
+    stream_ = stream;
+    trace_.streams = std::max<std::size_t>(trace_.streams, stream + 1);
+  }
 
   // Best fit leaves gaps between the activations that the large blocks at the peak do not fit into.
   void pass(std::size_t batch, std::size_t extra_bytes = 0) {
@@ -62,6 +69,7 @@ class Script {
 
  private:
   Trace trace_;
+  std::uint32_t stream_ = 0;
   int steps_ = 0;
 };
 
@@ -126,6 +134,22 @@ inline std::vector<Job> generated_jobs() {
   for (const std::uint32_t slot : temporaries) scalars.free(slot);
   scalars.allocate(2048 * kMiB);
   jobs.push_back(scalars.finish("scalars that are kept"));
+
+  // PyTorch hands out 32 streams in turn.
+  Script calls;
+  for (std::uint32_t call = 0; call < 80; ++call) {
+    calls.switch_to(1 + call % 32);
+    for (int layer = 0; layer < 48; ++layer) {
+      const std::uint32_t input = calls.allocate(128 * kMiB);
+      const std::uint32_t hidden = calls.allocate(512 * kMiB);
+      calls.free(calls.allocate(256 * kMiB));
+      calls.free(input);
+      calls.free(hidden);
+    }
+    calls.end_step();
+  }
+  jobs.push_back(calls.finish("a fresh stream for each call"));
+  jobs.back().lag = 0;
   return jobs;
 }
 

@@ -58,6 +58,8 @@
     "Three bad rounds in a row pass this and end a plan. An evaluation pass now and then does not.")                   \
   X(bool, give_way, true, false,                                                                                       \
     "A round that has gone wrong and has to grow leaves the plan, whose slots would cut its memory up.")               \
+  X(bool, pass_memory_on, true, false,                                                                                 \
+    "Streams that take turns at one call's memory get no plans, each of which would hold it back.")                    \
   X(bool, keep_standby, true, false,                                                                                   \
     "The plan before is kept: training's during a long evaluation, and the other way round.")
 // clang-format on

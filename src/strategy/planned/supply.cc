@@ -44,7 +44,9 @@ class Supply {
     return need_.leeway.is_short || missing > memory_.quota.room() + memory_.reserve.mappable_bytes();
   }
   // Whether a stream has next to nothing live, as between two calls of a server.
-  bool is_empty(PlannedArena& arena) const { return is_large() && arena.track().history().live() < need_.size; }
+  bool is_between_calls(PlannedArena& arena) const {
+    return context_.tuning.pass_memory_on && is_large() && arena.track().history().live() < need_.size;
+  }
   void open_donors();
   void succeed(PlannedArena& donor);
   // While its stream is stuck nothing can be moved into a plan, which would so take its memory a second time.
@@ -109,7 +111,7 @@ std::optional<Answer> Supply::serve() {
 void Supply::open_donors() {
   for (PlannedArena* donor : donors_) {
     if (need_.leeway.is_short || donor->is_resting()) donor->expose_idle_memory();
-    if (is_empty(need_.arena) && is_empty(*donor)) succeed(*donor);
+    if (is_between_calls(need_.arena) && is_between_calls(*donor)) succeed(*donor);
   }
 }
 
@@ -118,7 +120,7 @@ void Supply::note_losses(const Window& window) const {
     if (is_large() && is_free(block) && block->heap != &need_.heap)
       PlannedArena::of(*block).track().planner().note_loss();
   }
-  if (!window.is_own && !shared_.is_sharing && is_empty(need_.arena)) need_.arena.track().planner().note_guest();
+  if (!window.is_own && !shared_.is_sharing && is_between_calls(need_.arena)) need_.arena.track().planner().note_guest();
 }
 
 // Streams that take turns pass one call's memory on. A plan that was made for the layers of a call would hold it back.
