@@ -4,14 +4,16 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/warmalloc)
 set(pc_requires "")
 set(pc_libs "")
+set(static_needs "")
 
-# Whoever links the static library links its dependencies too.
+# Whoever links the static library links its dependencies too. The package's own file names them, since an export
+# refuses targets that a parent builds and does not export.
 if(WARMALLOC_STATIC)
   get_target_property(needs warmalloc_objects LINK_LIBRARIES)
   list(FILTER needs INCLUDE REGEX "^[A-Za-z]+::")
   list(REMOVE_DUPLICATES needs)
   foreach(need ${needs})
-    target_link_libraries(warmalloc INTERFACE $<INSTALL_INTERFACE:$<LINK_ONLY:${need}>>)
+    list(APPEND static_needs "$<LINK_ONLY:${need}>")
     if(need MATCHES "^absl::(.*)")
       string(APPEND pc_requires "absl_${CMAKE_MATCH_1} ")
     endif()
