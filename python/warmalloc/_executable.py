@@ -27,6 +27,8 @@ def find_command(word: str) -> str | None:
         raise InvalidArgumentError(f"cannot open {word}: permission denied")
     if _is_python(path):
         return None
+    if command := shutil.which(word):
+        return command
     if not os.access(path, os.X_OK):
         raise InvalidArgumentError(
             f"{word} is not executable. Run `chmod +x` on it, or name its interpreter: `warmalloc run bash {word}`."
@@ -56,6 +58,7 @@ def execute(command: str, words: list[str]) -> NoReturn:
         os.execv(command, words)
     except OSError as error:
         if error.errno == errno.ENOEXEC:  # A script without a #! line.
-            os.execv("/bin/sh", ["sh", command, *words[1:]])
+            shell = shutil.which("bash") or "/bin/sh"
+            os.execv(shell, [shell, command, *words[1:]])
         reason = "the interpreter on its #! line was not found" if error.errno == errno.ENOENT else error.strerror
         raise InvalidArgumentError(f"cannot run {words[0]}: {reason}") from error

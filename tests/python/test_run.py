@@ -86,6 +86,13 @@ def test_a_failure_looks_as_under_python(python, code, status):
     assert python.warmalloc("run", "--quiet", "fail.py", status=status).stderr == expected
 
 
+def test_ctrl_c_ends_a_script_with_its_traceback_and_its_exit_handlers(python):
+    write(python, "stop.py", "import atexit, signal; atexit.register(print, 'bye'); signal.raise_signal(signal.SIGINT)")
+    expected = python.run("stop.py", status=-signal.SIGINT)
+    result = python.warmalloc("run", "--quiet", "stop.py", status=128 + signal.SIGINT)
+    assert (result.stdout, result.stderr) == ("bye\n", expected.stderr)
+
+
 def test_installs_once_when_the_script_imports_torch(mocked):
     code = """
         import importlib.util, os, sys
@@ -143,6 +150,17 @@ def test_any_command_gets_it_into_the_python_beneath(mocked, words):
     (mocked.folder / "python").mkdir()
     path = f"{mocked.folder / 'tools'}:{os.environ['PATH']}"
     assert mocked.warmalloc("run", *words.split(), PATH=path).stdout == "1\n"
+
+
+def test_a_program_in_the_current_folder_does_not_hide_a_command(python):
+    write_command(python, "echo", "#!/bin/sh\necho local")
+    assert python.warmalloc("run", "echo", "on the path").stdout == "on the path\n"
+    assert python.warmalloc("run", "./echo").stdout == "local\n"
+
+
+def test_a_shell_script_without_a_first_line_runs_in_bash(python):
+    write_command(python, "job.sh", "words=(one two); echo ${words[1]}")
+    assert python.warmalloc("run", "./job.sh").stdout == "two\n"
 
 
 def test_a_python_script_runs_in_this_python_whatever_its_first_line_says(mocked):
