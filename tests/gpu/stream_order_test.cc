@@ -100,9 +100,13 @@ class BrokenFences : public testing::Test {
     if (check == checks.end()) return false;
     const bool passes_intact = run_check(*check, open_cuda_device(0), strategy, {}).verdict == Outcome::Verdict::pass;
     const Outcome outcome = run_check(*check, std::make_shared<Broken>(), strategy, {});
+    forget_fault();
+    return passes_intact && outcome.verdict == Outcome::Verdict::fail;
+  }
+
+  void forget_fault() {
     standin_.set_lag(kLagMs);  // Also runs what the check left queued, which may fault.
     standin_.take_fault();
-    return passes_intact && outcome.verdict == Outcome::Verdict::fail;
   }
 
  private:
@@ -123,6 +127,15 @@ TEST_F(BrokenFences, EarlyUnmappingIsCaught) {
   for (const char* name : {"reuse on another stream", "empty_cache under load", "page moves"}) {
     EXPECT_TRUE(is_caught_by<HastyDevice>(name, Strategy::planned)) << name;
   }
+}
+
+TEST_F(BrokenFences, AFaultIsNotBlamedOnTheNextCheck) {
+  const auto checks = selftest::all_checks();
+  const Check& faulty = *std::ranges::find(checks, std::string_view("page moves"), &Check::name);
+  const std::shared_ptr<Device> device = open_cuda_device(0);
+  EXPECT_EQ(run_check(faulty, std::make_shared<HastyDevice>(), Strategy::planned, {}).verdict, Outcome::Verdict::fail);
+  EXPECT_EQ(run_check(checks.front(), device, Strategy::planned, {}).reason, selftest::kContextIsLost);
+  forget_fault();
 }
 
 TEST_F(BrokenFences, AMissingWaitBetweenStreamsIsCaught) {

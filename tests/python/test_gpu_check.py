@@ -14,6 +14,19 @@ from gpu_check.results import FAILED, NOT_CHECKED, PASSED, Results
 
 NAN = float("nan")
 OUT_OF_MEMORY = {"problem": "out of memory"}
+FAKE_GOOGLETEST = """#!/bin/sh
+ending='      OK'
+for name in A/Cuda.First Cuda.Crash Cuda.Fault Cuda.Last; do
+  case $1 in *:$name*) continue;; esac
+  echo "[ RUN      ] $name"
+  case $name in
+    *Crash) kill -SEGV $$;;
+    *Fault) echo "[  FAILED  ] $name, where GetParam() = 1 (2 ms)"; ending=' SKIPPED'; status=1;;
+    *) echo "[ $ending ] $name (1 ms)";;
+  esac
+done
+exit $status
+"""
 
 
 @pytest.fixture
@@ -73,6 +86,28 @@ def test_a_job_that_only_warmalloc_fits_is_compared_with_the_unlimited_one():
     assert (
         pytorch.compare_losses(runs, {"default": run_of([2, 3]), "warmalloc": run_of([2, 1])}, True, False)[0] == FAILED
     )
+
+
+def test_running_out_of_memory_on_the_tight_device_fails_whatever_pytorch_does():
+    runs = dict.fromkeys(pytorch.ALLOCATORS, OUT_OF_MEMORY)
+    assert pytorch.compare_losses(runs, {"warmalloc": run_of([2, 1])}, True, False)[0] == FAILED
+
+
+def test_a_fault_under_one_strategy_leaves_the_others_checked(runner, results):
+    first = json.dumps(check("planned", "FAIL"))
+    others = json.dumps(check("NAME")).replace("NAME", "'${3#*=}'")
+    fake_selftest(runner, [], f"case $3 in *=planned) echo '{first}'; exit 1;; *) echo '{others}';; esac")
+    native.check_strategies(runner, results)
+    assert list(saved(results).values()) == [FAILED, PASSED, PASSED, PASSED]
+
+
+def test_the_device_tests_go_on_after_a_crash_and_a_failure(runner, results):
+    program = runner.bundle / "tests/device_test"
+    program.parent.mkdir(parents=True)
+    program.write_text(FAKE_GOOGLETEST)
+    program.chmod(0o755)
+    native.run_device_tests(runner, results)
+    assert saved(results) == {"A/Cuda.First": PASSED, "Cuda.Crash": FAILED, "Cuda.Fault": FAILED, "Cuda.Last": PASSED}
 
 
 def test_a_crash_fails_the_part_and_keeps_its_earlier_results(runner, results):

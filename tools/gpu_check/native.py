@@ -1,6 +1,6 @@
 """The parts that need no Python: the self-test, the GPU tests and the prices."""
 
-import json
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -9,6 +9,10 @@ from gpu_check.results import FAILED, NO_KERNELS, NOT_CHECKED, PASSED, Record, R
 
 _VERDICTS = {"pass": PASSED, "FAIL": FAILED, "skip": NOT_CHECKED}
 _PAGES_IN_A_LARGE_HANDLE = 32
+_STRATEGIES = ("planned", "auto_growth", "auto_growth_v2", "cuda_malloc_async")
+_MOST_TEST_PROCESSES = 4
+# GoogleTest's own report is written at its exit, so a crash would lose it.
+_TEST = re.compile(r"^\[ RUN +\] (\S+)\n(.*?)(?:\[ +(OK|FAILED|SKIPPED) +\] \1|\Z)", re.MULTILINE | re.DOTALL)
 
 
 def find_gpu(runner: Runner, results: Results) -> bool:
@@ -22,7 +26,10 @@ def find_gpu(runner: Runner, results: Results) -> bool:
 
 
 def check_strategies(runner: Runner, results: Results) -> None:
-    _add_checks(results, "selftest", _selftest(runner, results, "selftest", 60, "--only=strategies"))
+    """Each has a process of its own, since a fault ends the CUDA context."""
+    for strategy in _STRATEGIES:
+        outcome = _selftest(runner, results, f"selftest-{strategy}", 30, "--only=strategies", f"--strategy={strategy}")
+        _add_checks(results, "selftest", outcome)
 
 
 def check_driver(runner: Runner, results: Results) -> None:
@@ -55,7 +62,7 @@ def _compare_handle_sizes(prices: list[Record]) -> tuple[str, str]:
 
 
 def run_device_tests(runner: Runner, results: Results) -> None:
-    _run_googletest(runner, results, "device-tests", "device_test", "*Cuda*-*Standin*")
+    _run_googletest(runner, results, "device-tests", "device_test", "*Cuda*")
 
 
 def run_kernel_tests(runner: Runner, results: Results) -> None:
@@ -82,17 +89,27 @@ def _add_checks(results: Results, part: str, outcome: Outcome) -> None:
 
 
 def _run_googletest(runner: Runner, results: Results, part: str, program: str, pattern: str) -> None:
-    report = runner.scratch / f"{part}.json"
-    options = [f"--gtest_filter={pattern}", f"--gtest_output=json:{report}"]
-    outcome = runner.run(part, [runner.bundle / "tests" / program, *options], results, 45)
-    suites = json.loads(report.read_text())["testsuites"] if report.exists() else []
-    tests = [(f"{suite['name']}.{test['name']}", test) for suite in suites for test in suite["testsuite"]]
-    for name, test in tests:
-        if "failures" in test:
-            results.add(part, name, FAILED, "; ".join(failure["failure"] for failure in test["failures"]))
-        elif test["result"] == "COMPLETED":
-            results.add(part, name, PASSED)
+    """After a failure, which may have ended the CUDA context, the other tests get a new process."""
+    left_out = ["*Standin*"]
+    for _ in range(_MOST_TEST_PROCESSES):
+        options = [f"--gtest_filter={pattern}-{':'.join(left_out)}", "--gtest_fail_fast", "--gtest_color=no"]
+        outcome = runner.run(part, [runner.bundle / "tests" / program, *options], results, 45)
+        for name, said, ending in _TEST.findall(outcome.output):
+            left_out.append(name)
+            if ending == "OK":
+                results.add(part, name, PASSED)
+            elif ending == "SKIPPED":
+                results.add(part, name, NOT_CHECKED, "the test skipped itself")
+            elif ending == "FAILED":
+                results.add(part, name, FAILED, said.strip())
+                break
+            else:
+                outcome.report_problem(results, part, name)
+                break
         else:
-            results.add(part, name, NOT_CHECKED, "the test skipped itself")
-    if not tests or (outcome.status != 0 and not any("failures" in test for _, test in tests)):
-        outcome.report_problem(results, part, "running to its end")
+            if outcome.status != 0 or len(left_out) == 1:
+                outcome.report_problem(results, part, "running to its end")
+            return
+        if outcome.status is None:
+            break
+    results.add(part, "any later tests", NOT_CHECKED, "earlier ones hung, or too many failed")

@@ -36,7 +36,8 @@ class Process:
 
 @dataclass
 class Outcome:
-    records: list[Record]  # The JSON lines that it printed.
+    output: str
+    records: list[Record]  # The JSON lines in it.
     status: int | None  # None if it was stopped.
     problem: str
     cut_short: bool  # By the end of the whole check, and so through no fault of its own.
@@ -102,7 +103,7 @@ class Runner:
         else:
             ending = f"it died of {signal.strsignal(-status)}" if status < 0 else f"it exited with {status}"
             problem = ": ".join([ending, *log.strip().splitlines()[-1:]])
-        return Outcome(_records_in(output), status, problem, cut_short=status is None and left < limit)
+        return Outcome(output, _records_in(output), status, problem, cut_short=status is None and left < limit)
 
     def run(self, name: str, command: list[str | Path], results: Results, seconds: float, **variables: str) -> Outcome:
         return self.finish(self.start(name, command, **variables), results, seconds)

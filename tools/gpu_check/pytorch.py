@@ -91,6 +91,8 @@ def compare_losses(
     ours = runs["warmalloc"]
     others = [run["losses"] for name, run in _finished(runs).items() if name != "warmalloc"]
     if "losses" not in ours:
+        if unlimited:
+            return FAILED, f"{ours['problem']}, with {TIGHT_LIMIT} times its live memory"
         return (FAILED, f"{ours['problem']}, where PyTorch trained") if others else (NOT_CHECKED, ours["problem"])
     others += [run["losses"] for name, run in unlimited.items() if name != "warmalloc"]
     if not others:

@@ -323,6 +323,7 @@ const char* what_is_missing(const DeviceInfo& info, Strategy strategy) {
 
 Outcome run_check(const Check& check, const std::shared_ptr<Device>& device, Strategy strategy,
                   const Workload& workload) {
+  if (context_is_lost()) return {Outcome::Verdict::skip, kContextIsLost};
   const DeviceInfo info = device->info();
   if (const char* missing = what_is_missing(info, strategy)) return {Outcome::Verdict::skip, missing};
   if (check.needs == Check::Needs::host_pages && !info.has_host_pages) {

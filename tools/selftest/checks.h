@@ -36,6 +36,14 @@ struct Outcome {
 
 std::span<const Check> all_checks();
 
+// After an illegal access every call fails, so a later check would only take the blame.
+inline constexpr const char* kContextIsLost = "an earlier fault has ended the CUDA context";
+inline bool context_is_lost() {
+  const cudaError_t error = cudaDeviceSynchronize();
+  cudaGetLastError();
+  return error != cudaSuccess;
+}
+
 // Null if the device can run the strategy itself, with no fallback.
 const char* what_is_missing(const DeviceInfo& info, Strategy strategy);
 

@@ -203,6 +203,7 @@ std::span<const DriverCheck> all_driver_checks() {
 }
 
 Outcome run_check(const DriverCheck& check, const Gpu& gpu) {
+  if (context_is_lost()) return {Outcome::Verdict::skip, kContextIsLost};
   if (const char* missing = what_is_missing(gpu.device.info(), Strategy::planned)) {
     return {Outcome::Verdict::skip, missing};
   }
