@@ -104,15 +104,16 @@ Brief Planner::begin_draft(bool is_steady) {
   apply(PlanEvent::draft_begun);
   next_review_ = Serial::never;
   const Serial now = history_.end();
+  const std::size_t quiet = now - std::min(now, last_growth_);
   // A plan that grows now and then may be for a micro-batch, and a longer step would take in the rest.
   return {.is_steady = is_steady,
           .recent = std::min(history_.size(), now - unplanned_since_),
           .least_period = has_plan() && !is_failing() ? 2 * period_ + 1 : 0,
-          .quiet = now - std::min(now, last_growth_),
+          .quiet = quiet,
           .undisturbed = now - last_loss_,
           .may_wait_for_trough = tuning_.pack_at_trough && !std::exchange(awaits_trough_, false),
           .last_period = last_period_,
-          .last_coverage = last_coverage_};
+          .last_coverage = awaits_quiet_ && quiet >= last_period_ ? 0 : last_coverage_};
 }
 
 void Planner::end_draft(std::size_t requests) {
@@ -130,6 +131,12 @@ void Planner::end_draft(std::size_t requests) {
 void Planner::note_step(const Step& step) {
   last_period_ = step.period;
   last_coverage_ = step.coverage;
+  awaits_quiet_ = false;
+}
+
+void Planner::note_bad_packing(const Step& step, const Brief& brief) {
+  note_step(step);
+  awaits_quiet_ = brief.quiet < step.period;
 }
 
 void Planner::install(std::size_t period, std::size_t length) {

@@ -91,6 +91,8 @@ class Planner {
   // How a search ends. `requests` is how long to wait before the next, or 0 for as long as usual.
   void end_draft(std::size_t requests = 0);
   void note_step(const Step& step);
+  // The step packs badly. That says nothing of the addresses that it has once it runs without the driver.
+  void note_bad_packing(const Step& step, const Brief& brief);
   // A plan of that shape is now in force.
   void install(std::size_t period, std::size_t length);
   void drop();
@@ -125,6 +127,7 @@ class Planner {
   bool awaits_trough_ = false;
   std::size_t last_period_ = 0;
   std::size_t last_coverage_ = 0;
+  bool awaits_quiet_ = false;
 };
 
 }  // namespace warmalloc::internal

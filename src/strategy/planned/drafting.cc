@@ -198,7 +198,7 @@ Answer Drafting::settle() {
   Planner& planner = track_.planner();
   if (slots_ == nullptr) {
     planner.end_draft(until_trough_);
-    if (is_packed_) planner.note_step(*step_);
+    if (is_packed_) planner.note_bad_packing(*step_, brief_);
     if (!planner.has_plan()) track_.no_plan_reason = failure_;
     track_.shapes_change = until_trough_ == 0 && !is_emerging_ && (!planner.has_plan() || planner.is_failing());
     shared_.is_steady();
