@@ -28,6 +28,7 @@ class Pools {
   bool has_routes() const { return !routes_.empty(); }
   bool capture_open() const { return std::ranges::count(routes_, Route::capture, &OpenRoute::route) > 0; }
 
+  std::uint64_t released() const { return last_pool_ - pools_.size(); }
   bool exists(PoolId pool) const { return pools_.contains(pool); }
   // A graph may use its pool's free blocks at every launch, so they are not idle.
   bool may_hold_graphs(PoolId pool) const;

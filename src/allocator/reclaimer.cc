@@ -37,7 +37,8 @@ std::vector<Ticket> Reclaimer::idle_tickets(Occasion occasion) {
   return tickets;
 }
 
-bool Reclaimer::release_idle(Lock& lock, std::size_t target, Occasion occasion, bool unfinished_too) {
+bool Reclaimer::release_idle(Lock& lock, std::size_t target, Occasion occasion, bool unfinished_too,
+                             std::chrono::milliseconds timeout) {
   if (!can_release()) return false;
   for (const Ticket& ticket : idle_tickets(occasion)) context_.streams.reached(*ticket.timeline, ticket.tick);
   for (const auto& arena : arenas_.all()) arena->return_borrowed();
@@ -51,19 +52,20 @@ bool Reclaimer::release_idle(Lock& lock, std::size_t target, Occasion occasion, 
       Arena& arena = *arenas_.all()[index];
       if (arenas_.pools().exists(arena.pool()) != pools_in_use || !arenas_.may_release_from(arena, occasion)) continue;
       drain(lock, arena, target,
-            {.occasion = occasion, .unfinished_too = unfinished_too && !arena.timeline()->is_stalled()});
+            {.occasion = occasion, .unfinished_too = unfinished_too && !arena.timeline()->is_stalled()}, timeout);
     }
   }
   return memory_.bytes_given_up != before;
 }
 
 // An arena can have two kinds of memory, and gives up one at a time.
-void Reclaimer::drain(Lock& lock, Arena& arena, std::size_t target, Release release) {
+void Reclaimer::drain(Lock& lock, Arena& arena, std::size_t target, Release release,
+                      std::chrono::milliseconds timeout) {
   for (int round = 0; round < 2 && can_release() && memory_.in_use() > target; ++round) {
     release.bytes = memory_.in_use() - target;
     std::unique_ptr<Work> work = arena.release_idle(release);
     const std::uint64_t before = memory_.bytes_given_up;
-    if (work != nullptr) bench_.perform(lock, std::move(work));
+    if (work != nullptr) bench_.perform(lock, std::move(work), timeout);
     if (memory_.bytes_given_up == before || arena.pool() != PoolId::none) continue;
     if (!arena.frees_on_stream()) return;
   }

@@ -1,6 +1,7 @@
 // Gives idle memory back to the driver, and keeps the reserve at its floor.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <vector>
 
@@ -24,8 +25,8 @@ class Reclaimer {
   // What stands between the idle memory and its release.
   std::vector<Ticket> idle_tickets(Occasion occasion);
   // Takes idle memory from the arenas until `target` is in use. Returns whether there was any.
-  bool release_idle(Lock& lock, std::size_t target, Occasion occasion, bool unfinished_too = false)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  bool release_idle(Lock& lock, std::size_t target, Occasion occasion, bool unfinished_too = false,
+                    std::chrono::milliseconds timeout = Workbench::kPatience) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
   // Returns whether any range of addresses was empty.
   bool release_addresses(Lock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
   // Waits for whatever streams it has to.
@@ -41,7 +42,8 @@ class Reclaimer {
 
  private:
   bool can_release() const { return !context_.frozen() && !memory_.driver.gone(); }
-  void drain(Lock& lock, Arena& arena, std::size_t target, Release release) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
+  void drain(Lock& lock, Arena& arena, std::size_t target, Release release,
+             std::chrono::milliseconds timeout = Workbench::kPatience) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
   void shed(Lock& lock, std::size_t target) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
   bool free_addresses(Lock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
   Refusal top_up(Lock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);

@@ -69,7 +69,9 @@ bool Recovery::find_memory(Lock& lock, Attempt& attempt, Shortage shortage) {
   // What is finished goes by itself, so that a wait which times out cannot hold it back.
   const bool released = reclaimer_.release_idle(lock, 0, Occasion::shortage);
   // A thread that keeps freeing into idle memory keeps it unfinished, unless it is claimed before the wait.
-  const bool claimed = rounds >= kRoundsBeforeClaiming && reclaimer_.release_idle(lock, 0, Occasion::shortage, true);
+  const milliseconds timeout = rounds >= kRoundsBeforeWaitingForAll ? Device::kForever : Workbench::kPatience;
+  const bool claimed =
+      rounds >= kRoundsBeforeClaiming && reclaimer_.release_idle(lock, 0, Occasion::shortage, true, timeout);
   if (released || claimed) return true;
   if (shortage == Shortage::addresses && reclaimer_.release_addresses(lock)) return true;
   if (wait_for_any(lock, rounds >= kRoundsBeforeDraining)) {

@@ -48,7 +48,7 @@ class Recovery {
 
  private:
   std::uint64_t frees() const { return context_.allocations - live_.size(); }
-  std::uint64_t activity() const { return context_.allocations + frees(); }
+  std::uint64_t activity() const { return context_.allocations + frees() + arenas_.pools().released(); }
   bool find_memory(Lock& lock, Attempt& attempt, Shortage shortage) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
   bool wait_for_any(Lock& lock, bool drain) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
   bool wait_for_frees(Lock& lock, Attempt& attempt) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);

@@ -24,9 +24,7 @@ Workbench::Result Workbench::perform(Lock& lock, std::unique_ptr<Work> work, std
 
 bool Workbench::wait_for_tickets(Lock& lock, const Work& work, std::chrono::milliseconds timeout) {
   for (const Ticket& ticket : work.tickets) {
-    if (context_.streams.wait(lock, ticket, timeout)) continue;
-    if (!context_.frozen()) ticket.timeline->stalled_at = ticket.tick;
-    return false;
+    if (!context_.streams.wait(lock, ticket, timeout)) return false;
   }
   return true;
 }

@@ -33,8 +33,10 @@ class Workbench {
 
   explicit Workbench(Context& context) : context_(context) {}
 
-  // The work's claims last while it waits for its tickets, so that wait is always bounded.
-  Result perform(Lock& lock, std::unique_ptr<Work> work, std::chrono::milliseconds timeout = std::chrono::seconds(2))
+  // The work's claims last while it waits for its tickets, so that wait is bounded unless a refusal is all that is
+  // left.
+  static constexpr std::chrono::milliseconds kPatience{2000};
+  Result perform(Lock& lock, std::unique_ptr<Work> work, std::chrono::milliseconds timeout = kPatience)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
 
   bool is_busy() const { return busy_ > 0; }

@@ -198,13 +198,17 @@ bool Streams::wait(Lock& lock, const Ticket& ticket, std::chrono::milliseconds t
   if (reached(timeline, ticket.tick)) return true;
   if (driver_.frozen() || driver_.gone()) return false;
   const std::optional<Timeline::Mark> mark = mark_for(timeline, ticket.tick);
-  if (!mark) return false;
+  const auto give_up = [&] {
+    if (!driver_.frozen()) timeline.stalled_at = ticket.tick;
+    return false;
+  };
+  if (!mark) return give_up();
 
   ++host_waits_;
   ++timeline.waiters;
   const DeviceStatus status = unlocked(lock, [&] { return driver_.wait_fence(mark->fence, timeout); });
   --timeline.waiters;
-  if (status.code == Code::not_ready || status.code == Code::capturing) return false;
+  if (status.code == Code::not_ready || status.code == Code::capturing) return give_up();
   driver_.require(status, "wait for a stream");
   complete(timeline, mark->tick);
   return true;
@@ -233,7 +237,7 @@ bool Streams::wait_on_device(Timeline& waiter, Timeline& timeline, Tick tick) {
 
 Tick Streams::stamp(Timeline& timeline) noexcept {
   const Tick tick = begin_free(timeline);
-  if (timeline.life == Life::transient) end_free(timeline);
+  end_free(timeline);
   return tick;
 }
 

@@ -11,6 +11,12 @@ bool Model::is_roomy_for(std::size_t bytes) const {
          has_room_for(2 * (device_->usage().bytes + bytes) + 128 * kMiB);
 }
 
+// What the first thread is taking or releasing is on the allocator's books, but not on the device.
+std::size_t Model::bytes_in_transit() const {
+  const std::size_t held = device_->usage().bytes;
+  return meanwhile_.asked_for + std::max({allocator_->stats().reserved, expected_.reserve_floor, held}) - held;
+}
+
 void Model::on_long_wait(Stream stream) {
   if (setup_.options.stream_waits == StreamWaits::always) return;
   for (std::size_t stuck = 0; stuck < kStreams; ++stuck) {

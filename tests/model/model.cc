@@ -37,7 +37,8 @@ Address Model::allocate(std::size_t bytes, std::size_t stream) {
   if (is_changing_pools_ && in_hand_[stream]) return 0;
   const Operation operation(*this, "allocate %d on stream %d", bytes, stream);
   const Hold hold(*this, StreamSet().set(stream));
-  request_ = {bytes, stream, is_roomy_for(bytes)};
+  if (depth_ == 1) meanwhile_.asked_for = bytes;
+  request_ = {bytes, stream, is_roomy_for(bytes + (depth_ > 1 ? bytes_in_transit() : 0))};
   has_been_short_ = has_been_short_ || !request_->is_roomy;
   if (request_->is_roomy && (blocked_ & ~in_hand_).any()) ++coverage_.requests_beside_stuck_streams;
   const bool was_freeing = std::exchange(freeing_, false);
@@ -257,6 +258,7 @@ void Model::empty_cache(std::size_t keep_bytes) {
 
 void Model::reserve(std::size_t bytes) {
   const Operation operation(*this, "reserve %d", bytes);
+  if (depth_ == 1) meanwhile_.asked_for = bytes;
   const std::size_t before = device_->usage().bytes;
   try {
     allocator_->reserve(bytes);

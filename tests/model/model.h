@@ -145,6 +145,7 @@ class Model final : WatchedDevice::Observer {
     std::uint64_t turns = 0;
     WatchedDevice::Extents pinned;
     std::size_t largest_passing = 0;
+    std::size_t asked_for = 0;  // By the first thread, which has claimed that room before the device shows it.
     bool was_empty = true;
     bool had_pool = false;
   };
@@ -234,6 +235,7 @@ class Model final : WatchedDevice::Observer {
   bool has_room_for(std::size_t total) const;
   bool has_few_addresses() const { return setup_.device.address_space < SimulatedDevice::Config{}.address_space; }
   bool is_roomy_for(std::size_t bytes) const;
+  std::size_t bytes_in_transit() const;
   bool is_capturing(std::size_t stream) const { return capture_ && capture_->streams[stream]; }
   PoolId pool_for(std::size_t stream) const;
   Allocator::StreamFilter filter_for(StreamSet streams) const;

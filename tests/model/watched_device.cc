@@ -31,7 +31,8 @@ void WatchedDevice::make_free_wait(Address address) {
 }
 
 DeviceStatus WatchedDevice::finish_call(Call call, DeviceStatus status) {
-  observer_.after_call(call);
+  // No other thread can know of a shutdown before this call has returned with it.
+  if (status.code != DeviceStatus::Code::shut_down) observer_.after_call(call);
   return status;
 }
 

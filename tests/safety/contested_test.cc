@@ -1,6 +1,7 @@
 // Requests that contend with a stuck stream, a thread that never rests, or the reserve. The model found each of these.
 #include <utility>
 
+#include "model/sleep.h"
 #include "safety/rig.h"
 
 namespace warmalloc::safety {
@@ -62,6 +63,36 @@ TEST_F(Contested, ASlowStreamsMemoryIsWaitedForThoughAnotherKeepsFreeingALittle)
   device->set_blocked(slow, true);
   keep_busy_at(Call::wait_fence, kMiB, busy);
   EXPECT_EQ(refusal_of(48 * kMiB), std::nullopt);
+}
+
+TEST_F(Contested, ASlowStreamsIdleMemoryIsTakenThoughAThreadKeepsUsingOneEndOfIt) {
+  options.stream_waits = StreamWaits::never;
+  start(64 * kMiB);
+  Stream slow = device->create_stream();
+  release(use(48 * kMiB, slow));
+  device->set_blocked(slow, true);
+  device->set_hook([&](Call call) {
+    // A real thread would wait while that memory is claimed.
+    if (call != Call::wait_fence || std::exchange(is_acting, true)) return;
+    if (allocator->largest_free_block(slow) >= 2 * kMiB) release(use(2 * kMiB, slow));
+    is_acting = false;
+  });
+  EXPECT_EQ(refusal_of(48 * kMiB), std::nullopt);
+}
+
+TEST_F(Contested, APoolThatAnotherThreadReleasesAtTheLastMomentIsUsed) {
+  start(64 * kMiB);
+  Stream stream = device->create_stream();
+  const PoolId pool = allocator->create_pool();
+  allocator->begin_capture(pool, stream);
+  release(allocator->allocate(48 * kMiB, stream));
+  allocator->end_capture(pool);
+  // The request pauses once before it gives up, in case idle memory is about to come free.
+  model::in_place_of_sleep = [&] {
+    if (!std::exchange(is_acting, true)) allocator->release_pool(pool);
+  };
+  EXPECT_EQ(refusal_of(32 * kMiB), std::nullopt);
+  model::in_place_of_sleep = nullptr;
 }
 
 TEST_F(Contested, ARequestStopsWaitingForAStuckStreamOnceAnotherThreadHasFreedEnough) {

@@ -1,4 +1,5 @@
 // How `planned` shares memory between streams. The rig checks that each block is safe for the stream that gets it.
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -114,8 +115,13 @@ TEST_F(Sharing, MakesNoStreamWaitDuringACapture) {
 }
 
 TEST_F(Sharing, OnePlanOverAllStreamsFitsATightDeviceWithoutStalls) {
-  start(2400 * kMiB);
-  expect_settled(permanent_stream());
+  // On some of these the packing is thrown away, and the step is then planned as it runs.
+  for (std::size_t capacity = 2300 * kMiB; capacity <= 2600 * kMiB; capacity += 50 * kMiB) {
+    SCOPED_TRACE(capacity / kMiB);
+    start(capacity);
+    expect_settled(permanent_stream());
+    stop();
+  }
 }
 
 TEST_F(Sharing, AlwaysWaitingReservesLittleMoreThanIsLive) {
@@ -134,6 +140,42 @@ TEST_F(Sharing, EndsWhenTheLimitIsLifted) {
   const std::uint64_t waits = stats().stream_waits;
   step(side);
   EXPECT_EQ(stats().stream_waits, waits);
+}
+
+TEST_F(Sharing, TheRestOfABlockThatWasTakenOverDoesNotWaitForTheTakersLaterWork) {
+  options.stream_waits = StreamWaits::always;
+  start();
+  const std::array streams{permanent_stream(), permanent_stream(), permanent_stream()};
+  void* later = allocator->allocate(256, streams[1]);
+  release(use(128 * kMiB, streams[2]));
+  void* block = use(128 * kMiB, streams[0]);
+  also_use_on(streams[1], block, 128 * kMiB);
+  release(block);
+  use(32 * kMiB, streams[1]);
+  device->launch(streams[1], later, 256);
+
+  const std::uint64_t waits = stats().stream_waits;
+  use(32 * kMiB, streams[2]);
+  EXPECT_EQ(stats().stream_waits, waits + 1);
+  EXPECT_TRUE(device->is_busy_elsewhere(later, 256, streams[2]));
+}
+
+TEST_F(Sharing, NoStreamWaitsForOneThatARecoveryHasTimedOutOn) {
+  start();
+  Stream stuck = device->create_stream();
+  use(64 * kMiB);
+  void* block = use(64 * kMiB, stuck);
+  allocator->set_limit(stats().reserved);
+  device->set_blocked(stuck, true);
+  release(block);
+  int waits = 0;
+  device->set_hook([&](Call call) {
+    if (call != Call::wait_fence || ++waits != 10) return;
+    release(use(32 * kMiB));
+    EXPECT_EQ(stats().stream_waits, 0U);
+  });
+  EXPECT_NE(refusal_of(100 * kMiB, stuck), std::nullopt);
+  EXPECT_GE(waits, 10);
 }
 
 TEST_F(Sharing, AStuckStreamCostsOnlyItsOwnIdleMemory) {
