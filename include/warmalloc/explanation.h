@@ -17,11 +17,11 @@ struct MemoryAccount {
   std::size_t on_host = 0;  // Host memory that stands in for device memory.
   std::size_t asleep = 0;   // What wake will take again. Its blocks are in no part.
 
-  std::size_t live = 0;           // Live blocks, outside the private pools.
-  std::size_t pools_live = 0;     // Live blocks in private pools.
-  std::size_t pools_idle = 0;     // The rest of the private pools, which no other request can use.
-  std::size_t pending = 0;        // Freed blocks that wait for a stream passed to record_stream.
-  std::size_t pinned = 0;         // Free, but in one piece of the driver's memory with a block that is not.
+  std::size_t live = 0;        // Live blocks, outside the private pools.
+  std::size_t pools_live = 0;  // Live blocks in private pools.
+  std::size_t pools_idle = 0;  // The rest of the private pools, which no other request can use.
+  std::size_t pending = 0;     // Freed blocks that wait for a stream passed to record_stream, or for another process.
+  std::size_t pinned = 0;      // Free, but in one piece of the driver's memory with a block that is not.
   std::size_t other_streams = 0;  // Idle, and cached for other streams than the request's.
   std::size_t idle = 0;           // The rest of the cache, and the unused part of a reserve.
   std::size_t outside = 0;        // In use by others: contexts, libraries, other processes.

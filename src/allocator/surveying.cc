@@ -57,6 +57,7 @@ Survey survey_figures(Lock& lock, Context& context, const Arenas& arenas, const 
 
 void survey_blocks(Survey& survey, const Context& context, const Arenas& arenas, const LiveTable& live) {
   survey.chunks = list_chunks(arenas);
+  survey.open_elsewhere = context.pending.kept_bytes();
   context.memory.pages.for_each_in(kAllAddresses, [&](Range place, const Extent& /*extent*/) {
     if (survey.seams.empty() || survey.seams.back() != place.begin) survey.seams.push_back(place.begin);
     survey.seams.push_back(place.end);

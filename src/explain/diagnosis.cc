@@ -94,6 +94,7 @@ const char* remedy(const Survey& survey, Culprit culprit) {
     case Culprit::pools_idle:
       return "deleting the graphs and pools that are no longer needed, or letting graphs share one pool";
     case Culprit::pending:
+      if (survey.pending_is_mostly_open()) return "deleting the shared tensors in the processes that received them";
       return survey.capture_open ? "synchronising before the capture, since nothing is waited for during it"
                                  : "synchronising the streams passed to record_stream more often";
     case Culprit::outside:

@@ -26,6 +26,7 @@ struct Survey {
   OutOfMemory::Details figures;  // `request` is 0 unless one was refused.
   std::size_t on_host = 0;
   std::size_t asleep = 0;
+  std::size_t open_elsewhere = 0;  // The pending blocks that another process has open.
   std::size_t headroom = 0;
   Strategy strategy = Strategy::planned;
   bool page_moves = true;
@@ -36,6 +37,8 @@ struct Survey {
   // whole handles.
   std::vector<Address> seams;
   RequestLog log;
+
+  bool pending_is_mostly_open() const { return open_elsewhere > figures.pending / 2; }
 };
 
 }  // namespace warmalloc::internal

@@ -36,7 +36,7 @@ std::string refuser(const Survey& survey) {
   return "The card has " + card + ".";
 }
 
-std::string culprit_in_words(const Explanation& explanation) {
+std::string culprit_in_words(const Survey& survey, const Explanation& explanation) {
   const MemoryAccount& account = explanation.account;
   switch (explanation.culprit) {
     case Culprit::none: break;
@@ -47,7 +47,9 @@ std::string culprit_in_words(const Explanation& explanation) {
                              explanation.growth.steps, format_bytes(explanation.growth.bytes));
     case Culprit::live: return "the job's live blocks, which hold " + format_bytes(account.live + account.pools_live);
     case Culprit::pools_idle: return format_bytes(account.pools_idle) + " that lie idle in private pools";
-    case Culprit::pending: return format_bytes(account.pending) + " of freed blocks that wait for another stream";
+    case Culprit::pending:
+      return format_bytes(account.pending) + " of freed blocks that wait for another " +
+             (survey.pending_is_mostly_open() ? "process" : "stream");
     case Culprit::pinned: return format_bytes(account.pinned) + " of free memory that live blocks pin in place";
     case Culprit::other_streams: return format_bytes(account.other_streams) + " that are cached for other streams";
     case Culprit::idle: return format_bytes(account.idle) + " of idle memory that could not be used or released";
@@ -56,7 +58,7 @@ std::string culprit_in_words(const Explanation& explanation) {
   return {};
 }
 
-std::string account_in_words(const MemoryAccount& account) {
+std::string account_in_words(const Survey& survey, const MemoryAccount& account) {
   std::string text = "\nThe card's " + format_bytes(account.device_total);
   if (account.on_host != 0) text += ", and " + format_bytes(account.on_host) + " on the host";
   if (account.asleep != 0) text += ", not counting " + format_bytes(account.asleep) + " asleep";
@@ -67,7 +69,9 @@ std::string account_in_words(const MemoryAccount& account) {
   add(account.live, "live blocks");
   add(account.pools_live, "live blocks in private pools");
   add(account.pools_idle, "idle in private pools, such as those of CUDA graphs");
-  add(account.pending, "freed, but waiting for another stream");
+  const std::size_t open_elsewhere = std::min(account.pending, survey.open_elsewhere);
+  add(open_elsewhere, "freed, but still open in another process");
+  add(account.pending - open_elsewhere, "freed, but waiting for another stream");
   add(account.pinned, "free, but pinned by live blocks beside it");
   add(account.other_streams, "cached for other streams");
   add(account.idle, "cached and idle");
@@ -139,9 +143,9 @@ std::string to_text(const Survey& survey, const Explanation& explanation) {
   std::string text = headline(survey);
   if (explanation.culprit != Culprit::none) {
     text += explanation.request != 0 ? "\nThe cause is " : "\nWhat stands out is ";
-    text += culprit_in_words(explanation) + '.';
+    text += culprit_in_words(survey, explanation) + '.';
   }
-  text += account_in_words(explanation.account) + groups_in_words(explanation.groups);
+  text += account_in_words(survey, explanation.account) + groups_in_words(explanation.groups);
   for (std::size_t rank = 0; rank < std::min(explanation.advice.size(), kMaxAdvice); ++rank) {
     text += (rank == 0 ? "\nTry " : "\nOr try ") + explanation.advice[rank] + '.';
   }

@@ -75,6 +75,12 @@ void PendingBlocks::forget(Block* block) {
   bytes_ -= block->size;
 }
 
+std::size_t PendingBlocks::kept_bytes() const {
+  std::size_t bytes = 0;
+  for (const Block* block : kept_) bytes += block->state == Block::State::pending ? block->size : 0;
+  return bytes;
+}
+
 void PendingBlocks::keep(Block* block) {
   uses_.try_emplace(block);
   kept_.insert(block);

@@ -47,6 +47,7 @@ class PendingBlocks {
   // For each stream, what the newest waits for.
   std::vector<Ticket> newest_tickets() const;
   std::size_t bytes() const { return bytes_; }
+  std::size_t kept_bytes() const;
   // Whether waiting for streams could bring a block back. One that is kept comes back only when it is closed.
   bool awaits_streams() const { return !queues_.empty(); }
   void check() const;

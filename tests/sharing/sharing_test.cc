@@ -43,6 +43,17 @@ class SharedBlocks : public Rig {
   std::optional<Allocator> importer;
 };
 
+TEST_F(SharedBlocks, ARefusalBlamesTheProcessThatKeepsAFreedBlockOpen) {
+  void* const block = use(2 * kSize);
+  void* const opened = open(block);
+  release(block);
+  EXPECT_THAT([&] { use(kSize); },
+              ThrowsMessage<OutOfMemory>(testing::AllOf(
+                  HasSubstr("200.00 MiB  freed, but still open in another process"),
+                  HasSubstr("Try deleting the shared tensors"), testing::Not(HasSubstr("another stream")))));
+  close(opened);
+}
+
 TEST_F(SharedBlocks, AnOpenBlockIsNotMovedEvenToAvoidRunningOutOfMemory) {
   void* const block = use(kSize);
   const auto page = device->page_at(block);
