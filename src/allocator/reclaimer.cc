@@ -153,8 +153,9 @@ Refusal Reclaimer::top_up(Lock& lock) {
     const std::size_t reserved = memory_.quota.reserved().current();
     const std::size_t room = memory_.quota.room();
     std::size_t bytes = round_up(floor - reserved, spare_unit());
-    // Beside chunks of odd sizes, the last page of a floor that is within the limit may not fit.
-    if (reserved % spare_unit() != 0 && memory_.reserve.floor() <= reserved + room) {
+    // The last page of a floor that is within the limit may not fit: beside chunks of odd sizes, or once they are gone.
+    const bool may_fall_short = reserved % spare_unit() != 0 || memory_.reserve.secured() >= memory_.reserve.floor();
+    if (may_fall_short && memory_.reserve.floor() <= reserved + room) {
       bytes = std::min(bytes, round_down(room, spare_unit()));
     }
     auto work = std::make_unique<MemoryWork>(memory_);

@@ -85,7 +85,8 @@ bool Recovery::find_memory(Lock& lock, Attempt& attempt, Shortage shortage) {
   if (!others_have_work && idle >= attempt.bytes) pause(lock);
   if (others_have_work && activity() == attempt.activity_seen)
     return ++attempt.contested_rounds <= kMostContestedRounds;
-  return activity() != attempt.activity_seen;
+  // A try that ran beside other threads may have failed for what they held just then.
+  return contested || activity() != attempt.activity_seen;
 }
 
 // Waits until some pending block or idle memory comes free, or with `drain`, all of it on every stream that moves.

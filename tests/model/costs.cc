@@ -71,9 +71,10 @@ void Model::check_refusal(const OutOfMemory& error, std::size_t bytes) {
   if (has_few_addresses() && (!is_empty || disturbed_)) return;
   if (!(is_planned ? setup_.options.page_moves : is_empty)) return;
 
-  const std::size_t unit = last_.strategy == Strategy::cuda_malloc_async
-                               ? setup_.device.pool_granularity
-                               : std::max({setup_.device.page_size, setup_.options.chunk_size, 2 * kMiB});
+  const std::size_t unit =
+      last_.strategy == Strategy::cuda_malloc_async
+          ? setup_.device.pool_granularity
+          : std::max({setup_.device.page_size, is_planned ? 0 : setup_.options.chunk_size, 2 * kMiB});
   const auto in_units = [&](std::size_t size) { return (size + unit - 1) / unit * unit; };
   WatchedDevice::Extents pinned = meanwhile_.pinned;
   for (const auto& [address, block] : live_) device_->find_extents(address, block.size, pinned);

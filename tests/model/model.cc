@@ -119,7 +119,7 @@ void Model::record_stream(Address address, std::size_t stream) {
   if (found == live_.end() || (found->second.is_handed_over && found->second.stream == stream)) return;
   const Hold hold(*this, StreamSet().set(stream));
   try {
-    allocator_->record_stream(pointer(address), handle(stream));
+    alone([&] { allocator_->record_stream(pointer(address), handle(stream)); });
   } catch (const Error& error) {
     note_device_error(error);
     return;
@@ -140,7 +140,7 @@ void Model::hand_over(Address address, std::size_t stream) {
   device_->launch(streams_[block.stream], pointer(address), block.size);
   device_->wait_for_stream(streams_[stream], streams_[block.stream]);
   try {
-    allocator_->hand_over(pointer(address), handle(stream));
+    alone([&] { allocator_->hand_over(pointer(address), handle(stream)); });
   } catch (const Error& error) {
     note_device_error(error);
     return;
@@ -334,6 +334,8 @@ void Model::guard(const std::function<void()>& body) {
 void Model::on_out_of_memory(std::function<bool()> callback) {
   allocator_->set_out_of_memory_callback([this, callback = std::move(callback)](const OutOfMemory&) {
     disturbed_ = true;
+    // A request goes on for as long as its callback makes room and asks for that.
+    if (depth_ == 1) meanwhile_.turns = 0;
     return callback();
   });
 }

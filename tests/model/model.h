@@ -236,6 +236,8 @@ class Model final : WatchedDevice::Observer {
   bool has_few_addresses() const { return setup_.device.address_space < SimulatedDevice::Config{}.address_space; }
   bool is_roomy_for(std::size_t bytes) const;
   std::size_t bytes_in_transit() const;
+  // For a call that names a live block, which the other thread might free meanwhile, as no program may.
+  void alone(const std::function<void()>& call);
   bool is_capturing(std::size_t stream) const { return capture_ && capture_->streams[stream]; }
   PoolId pool_for(std::size_t stream) const;
   Allocator::StreamFilter filter_for(StreamSet streams) const;
@@ -307,6 +309,7 @@ class Model final : WatchedDevice::Observer {
   StreamSet in_hand_;
   bool is_changing_pools_ = false;
   Meanwhile meanwhile_;
+  bool is_alone_ = false;
   bool disturbed_ = false;  // Whether another operation ran inside the outermost one.
 
   std::uint64_t planned_in_a_row_ = 0;

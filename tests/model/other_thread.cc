@@ -1,6 +1,7 @@
 // A second thread, which is pretended so that its races repeat: it acts inside the first one's calls and sleeps.
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "model/model.h"
 
 namespace warmalloc::model {
@@ -12,6 +13,12 @@ constexpr std::uint64_t kMostTurns = 100'000;
 }  // namespace
 
 void Model::interleave(std::function<void()> other_thread) { other_thread_ = std::move(other_thread); }
+
+void Model::alone(const std::function<void()>& call) {
+  is_alone_ = true;
+  const absl::Cleanup end = [&] { is_alone_ = false; };
+  call();
+}
 
 // A call that breaks this promise leaves the other thread waiting for the lock, which ends the program.
 bool Model::runs_unlocked(Call call) const {
@@ -46,7 +53,7 @@ void Model::on_sleep() {
 }
 
 void Model::let_other_thread_act(Moment moment) {
-  if (!other_thread_ || depth_ != 1 || !failure_.empty()) return;
+  if (!other_thread_ || is_alone_ || depth_ != 1 || !failure_.empty()) return;
   // A call that has begun cannot learn that the driver has gone meanwhile.
   if (moment == Moment::before_call && may_shut_down_) return;
   // Not once a request has been served: the model learns of its block only when the call returns.

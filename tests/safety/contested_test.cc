@@ -139,5 +139,18 @@ TEST_F(Contested, AReserveThatFillsTheLimitComesBackToWithinAPageBesideAnOddChun
   EXPECT_GT(held(), 254 * kMiB);
 }
 
+TEST_F(Contested, AReserveThatFillsAnOddLimitComesBackOnceTheChunksThatMadeItUpAreGone) {
+  options.memory_limit = 71 * kMiB;
+  start();
+  const PoolId pool = allocator->create_pool();
+  allocator->begin_routing(pool, [](Stream) { return true; });
+  void* odd = use(33 * kMiB);
+  allocator->end_routing(pool);
+  allocator->reserve(71 * kMiB);
+  release(odd);
+  allocator->trim_pool(pool);
+  EXPECT_EQ(held(), 70 * kMiB);
+}
+
 }  // namespace
 }  // namespace warmalloc::safety
