@@ -132,6 +132,8 @@ void Model::release_oldest_pool() {
   const PoolId pool = pools_.front().id;
   if ((capture_ && capture_->pool == pool) || (route_ && route_->pool == pool)) return;
   const Operation operation(*this, "release the oldest pool");
+  // The request that this interrupts may have been refused already.
+  meanwhile_.had_pool = meanwhile_.had_pool || depth_ > 1;
   pools_.erase(pools_.begin());
   std::erase_if(graph_ranges_, [&](const GraphRange& range) { return range.pool == pool; });
   allocator_->release_pool(pool);
