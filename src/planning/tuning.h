@@ -55,7 +55,7 @@
   X(bool, weigh_plans, true, false,                                                                                    \
     "Some steps pack badly, as a growing cache does, and are better off without a plan.")                              \
   X(double, trouble_limit, 2, 1e9,                                                                                     \
-    "Three bad rounds in a row pass this and end a plan. An evaluation pass now and then does not.")                   \
+    "Three bad rounds in a row pass this and start a search. An evaluation pass now and then does not.")               \
   X(bool, give_way, true, false,                                                                                       \
     "A round that has gone wrong and has to grow leaves the plan, whose slots would cut its memory up.")               \
   X(bool, pass_memory_on, true, false,                                                                                 \
