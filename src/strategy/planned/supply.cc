@@ -120,7 +120,8 @@ void Supply::note_losses(const Window& window) const {
     if (is_large() && is_free(block) && block->heap != &need_.heap)
       PlannedArena::of(*block).track().planner().note_loss();
   }
-  if (!window.is_own && !shared_.is_sharing && is_between_calls(need_.arena)) need_.arena.track().planner().note_guest();
+  if (!window.is_own && !shared_.is_sharing && is_between_calls(need_.arena))
+    need_.arena.track().planner().note_guest();
 }
 
 // Streams that take turns pass one call's memory on. A plan that was made for the layers of a call would hold it back.
