@@ -21,6 +21,7 @@ NO_ABSEIL = [HERE / "hide", "abseil", "--"]
 TRAINED = "peak allocated 432 MiB"
 TRAIN = """
 import torch
+torch.autograd.set_multithreading_enabled(False)  # That thread can abort a process that exits right after a backward.
 model = torch.nn.Linear(1024, 1024, device="cuda")
 for _ in range(3):
     model(torch.ones(512, 1024, device="cuda")).sum().backward()

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -45,3 +46,4 @@ report = {"steps": report, "devices": warmalloc.active_devices(), "requests": wa
 Path(sys.argv[1], f"{rank}.json").write_text(json.dumps(report))
 dist.barrier()
 dist.destroy_process_group()
+time.sleep(1)  # See the end of worker.py.

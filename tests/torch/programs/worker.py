@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -44,3 +45,6 @@ def lightning():
 
 
 {"plain": plain, "lightning": lightning}[style]()
+# PyTorch's threads take the GIL to clear up after a backward pass or a collective. If Python is exiting by then, the
+# process aborts, whatever its allocator.
+time.sleep(1)
