@@ -34,6 +34,13 @@
     "Slack doubles each time that moves have cost this much for each GiB of the peak, and of ten more.")               \
   X(double, host_wait_ms, 12, 0,                                                                                       \
     "What a move is charged for draining its stream.")                                                                 \
+  /* Streams of which none leads, as in a server with one for each thread. */                                          \
+  X(bool, lend_to_peers, true, false,                                                                                  \
+    "Each is always at work, so only parts of its free blocks are ever finished.")                                     \
+  X(std::size_t, fence_batch, 256 * kMiB, SIZE_MAX,                                                                    \
+    "Each records a fence once it has freed this much, which has taken the GPU far longer than a fence takes.")        \
+  X(bool, peers_grow_at_first, true, false,                                                                            \
+    "Until their peak has held, none is drained for a move: the holes that it leaves would not fit later calls.")      \
   /* Where blocks go without a plan. */                                                                                \
   X(std::size_t, smallest_small, 64 * 1024, 0,                                                                         \
     "Smaller blocks have a heap of their own, so that kept scalars pin no pages of the others.")                       \

@@ -3,12 +3,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "placement/free_blocks.h"
 #include "placement/holes.h"
 #include "strategy/arena.h"
+#include "strategy/mapped/recent_frees.h"
 
 namespace warmalloc::internal {
 
@@ -61,12 +63,23 @@ class Heap {
   Block* put(Block* block) noexcept { return put(block, timeline_.now); }
   Block* put(Block* block, Tick freed_at) noexcept {
     block->freed_at = freed_at;
+    if (recent_frees_ != nullptr && freed_at > timeline_.done) recent_frees_->note(block->range(), freed_at);
     return merge_into(free_, context_.blocks, block);
   }
   // Takes over a block that is in no index, from whichever heap has it. This stream may use it from `freed_at` on.
   Block* adopt(Block* block, Tick freed_at) noexcept;
   // Hands the finished free blocks that lie in other heaps' ranges back to those heaps.
   void return_borrowed();
+
+  // From now on it knows which parts of a free block its stream has finished with.
+  void log_frees();
+  const RecentFrees* recent_frees() const { return recent_frees_.get(); }
+  // Whether it knows that, and has not so many free blocks that the next two would take long.
+  bool can_part() const;
+  // Makes those parts blocks of their own, and returns the bytes of all finished blocks that could hold a page.
+  std::size_t part_finished();
+  // Merges them again, which must be done before the lock is released.
+  void rejoin() noexcept;
 
   // Takes `range`, which is all free blocks of this heap and holes, out of reach. `first` has its start.
   Block* claim(Block* first, Range range);
@@ -100,6 +113,7 @@ class Heap {
 
   Context& context_;
   Timeline& timeline_;
+  std::unique_ptr<RecentFrees> recent_frees_;
   FreeBlocks free_;
   Arena& owner_;
   Family family_;

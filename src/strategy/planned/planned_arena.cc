@@ -71,7 +71,15 @@ Block* PlannedArena::take_unplanned(std::size_t size, bool is_expected) {
   return take_best_fit(size);
 }
 
+// A fence that is recorded only when a peer needs it would land behind later work.
+void PlannedArena::fence_for_peers() {
+  const RecentFrees* frees = large_.recent_frees();
+  if (frees == nullptr || timeline()->life != Timeline::Life::permanent) return;
+  if (frees->unfenced_bytes(timeline()->now) >= context().tuning.fence_batch) context().streams.stamp(*timeline());
+}
+
 Block* PlannedArena::take_best_fit(std::size_t size) {
+  fence_for_peers();
   largest_request_ = std::max(largest_request_, size);
   const bool goes_to_top =
       size <= largest_request_ / kFarLarger && context().tuning.weights_to_top && weight_sizes_.contains(size);

@@ -78,6 +78,7 @@ class PlannedArena final : public Arena {
   Block* take_small(std::size_t size);
   Block* take_large(std::size_t size);
   Block* take_unplanned(std::size_t size, bool is_expected);
+  void fence_for_peers();
   Block* take_best_fit(std::size_t size);
   Block* book(Block* block);
   Answer grow_small(std::size_t size, Leeway leeway);

@@ -1,9 +1,11 @@
 #include "strategy/planned/supply.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <utility>
 #include <vector>
 
+#include "strategy/planned/peers.h"
 #include "strategy/planned/planned_arena.h"
 #include "warmalloc/prices.h"
 
@@ -29,6 +31,9 @@ class Supply {
     Heap* heap = nullptr;
     const RangeSet* keep = nullptr;
   };
+
+  // Which streams the host may wait for, in order to move their extents.
+  enum class Drain : std::uint8_t { none, own, any };
 
   bool is_large() const { return need_.heap.family() == Family::large; }
   Heap& home() const { return is_large() ? need_.arena.track().home() : need_.heap; }
@@ -64,13 +69,14 @@ class Supply {
   void move_extents(Remap& remap, std::size_t missing, bool is_short);
   std::vector<Source> surplus();
   std::vector<Source> everything();
-  std::size_t evict(Remap& remap, const std::vector<Source>& sources, std::size_t bytes, bool waits_for_others);
+  std::size_t evict(Remap& remap, const std::vector<Source>& sources, std::size_t bytes, Drain drain);
 
   Shared& shared_;
   Context& context_ = shared_.context;
   Memory& memory_ = context_.memory;
   const Need& need_;
   std::vector<PlannedArena*> donors_;
+  Peers peers_;
   RangeSet avoid_ = need_.avoid;
 };
 
@@ -80,6 +86,10 @@ std::optional<Answer> Supply::serve() {
   if (is_large() && !need_.leeway.is_short && !need_.slot) avoid_.add(shared_.kept_addresses(need_.arena.track()));
 
   std::optional<Window> window = find_window(Reach::finished);
+  if ((!window || window->missing > 0) && is_large() && !shared_.is_sharing && context_.tuning.lend_to_peers) {
+    peers_.open(need_.arena, donors_);
+    if (peers_.any()) window = find_window(Reach::finished);
+  }
   const bool lacks = !window || window->missing > 0;
   // A plan that overflows to the host has its slots there for good.
   const bool overflows = need_.slot && memory_.quota.on_host().current() > 0;
@@ -242,7 +252,9 @@ void Supply::note_need() {
     bytes += need_.arena.pending_bytes() + static_cast<std::size_t>(static_cast<double>(context_.pending.bytes()) *
                                                                     context_.tuning.slack_for_pending);
     for (const PlannedArena* donor : donors_) {
-      if (!donor->is_resting() || donor->has_unfinished_memory()) bytes += donor->idle_bytes();
+      const std::optional<std::size_t> finished = peers_.finished_bytes(*donor);
+      if (finished || !donor->is_resting() || donor->has_unfinished_memory())
+        bytes += excess(donor->idle_bytes(), finished.value_or(0));
     }
   }
   shared_.budget.note_need(std::max(bytes, context_.allocated.high_water()));
@@ -259,12 +271,15 @@ void Supply::move_extents(Remap& remap, std::size_t missing, bool is_short) {
   const std::size_t should = std::min(lacking, std::max(must, excess(quota.held() + lacking, budget)));
   if (should == 0) return;
 
-  std::size_t moved = evict(remap, surplus(), should, always_shares());
+  const bool grows = peers_.any() && !is_steady && context_.tuning.peers_grow_at_first;
+  const Drain own = grows ? Drain::none : Drain::own;
+  std::size_t moved = evict(remap, surplus(), should, always_shares() ? Drain::any : own);
   if (moved < should && need_.may_borrow && track.kept_addresses() != nullptr) {
     track.disengage();
-    moved += evict(remap, {{&need_.heap}}, should - moved, false);
+    moved += evict(remap, {{&need_.heap}}, should - moved, own);
   }
-  if (moved < must) moved += evict(remap, everything(), must - moved, is_surely_short(missing));
+  if (moved < must)
+    moved += evict(remap, everything(), must - moved, is_surely_short(missing) ? Drain::any : Drain::own);
 
   if (moved == 0 || is_short || track.planner().state() == PlanState::backing) return;
   double price = remap.tickets.empty() || !is_steady ? 0 : 1000 * context_.tuning.host_wait_ms;
@@ -287,6 +302,8 @@ std::vector<Supply::Source> Supply::surplus() {
       add_small(*donor);
     } else if (shared_.is_sharing) {
       sources.push_back({&donor->large(), shared_.joint->kept_addresses()});
+    } else if (peers_.finished_bytes(*donor)) {
+      sources.push_back({&donor->large()});
     }
   }
   sources.push_back({&own.large(), own.track().kept_addresses()});
@@ -307,7 +324,7 @@ std::vector<Supply::Source> Supply::everything() {
 }
 
 // The host waits for another stream only if it must: that one may be stuck, and is not what this thread feeds.
-std::size_t Supply::evict(Remap& remap, const std::vector<Source>& sources, std::size_t bytes, bool waits_for_others) {
+std::size_t Supply::evict(Remap& remap, const std::vector<Source>& sources, std::size_t bytes, Drain drain) {
   const bool has_host_pages = memory_.quota.on_host().current() > 0;
   const bool may_wait = need_.leeway.may_wait && (context_.options.move_wait_ms > 0 || need_.leeway.is_short);
   std::size_t moved = 0;
@@ -319,7 +336,7 @@ std::size_t Supply::evict(Remap& remap, const std::vector<Source>& sources, std:
         if (moved >= bytes || source.heap->free_blocks().largest() == nullptr) continue;
         context_.streams.poll_once(timeline, context_.allocations);
         const bool is_own = &timeline == &need_.heap.timeline();
-        const bool can_wait = may_wait && !timeline.is_stalled() && (is_own || waits_for_others);
+        const bool can_wait = may_wait && !timeline.is_stalled() && drain >= (is_own ? Drain::own : Drain::any);
         if (unfinished_too && !can_wait) continue;
         moved +=
             remap.evict(*source.heap, bytes - moved, {source.keep, unfinished_too, on_host_too, most(kMostVisits)});
