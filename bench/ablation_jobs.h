@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <random>
 #include <string>
 #include <utility>
 #include <vector>
@@ -88,6 +89,13 @@ inline std::vector<Job> generated_jobs() {
   growth.steps(8, 16);
   growth.steps(40, 24);
   jobs.push_back(growth.finish("a batch that grows for good"));
+
+  // Each batch is as long as its longest sample, up to a limit that one in eight reaches.
+  Script lengths;
+  std::mt19937 random(1);
+  for (int layer = 0; layer < 40; ++layer) lengths.allocate(256 * kMiB);
+  for (int step = 0; step < 300; ++step) lengths.steps(1, std::min<std::size_t>(64, 8 + random() % 64));
+  jobs.push_back(lengths.finish("batches of random length"));
 
   // Gradient buckets are rebuilt early in the second step.
   Script buckets;
