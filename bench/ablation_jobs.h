@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <random>
@@ -73,6 +74,36 @@ class Script {
   std::uint32_t stream_ = 0;
   int steps_ = 0;
 };
+
+// Four threads serve calls side by side, each on a stream of its own. `size_of` gives a call's size on a stream.
+template <class SizeOf>
+Job threads_of_a_server(std::string name, std::size_t lag, const SizeOf& size_of) {
+  constexpr std::size_t kLayers = 12;
+  struct Call {
+    std::size_t size = 0;
+    std::vector<std::uint32_t> cache;
+  };
+  std::array<Call, 4> calls;
+  Script script;
+  std::mt19937 random(1);
+  for (int turn = 1; turn <= 8000; ++turn) {
+    const std::uint32_t thread = random() % calls.size();
+    Call& call = calls[thread];
+    script.switch_to(1 + thread);
+    if (call.cache.empty()) call.size = size_of(thread, random);
+    const std::uint32_t hidden = script.allocate(4 * call.size);
+    call.cache.push_back(script.allocate(call.size));
+    script.free(script.allocate(3 * call.size));
+    script.free(hidden);
+    if (call.cache.size() == kLayers) {
+      for (const std::uint32_t slot : std::exchange(call.cache, {})) script.free(slot);
+    }
+    if (turn % 200 == 0) script.end_step();
+  }
+  Job job = script.finish(std::move(name));
+  job.lag = lag;
+  return job;
+}
 
 inline std::vector<Job> generated_jobs() {
   constexpr std::size_t kMiB = Script::kMiB;
@@ -158,6 +189,11 @@ inline std::vector<Job> generated_jobs() {
   }
   jobs.push_back(calls.finish("a fresh stream for each call"));
   jobs.back().lag = 0;
+
+  jobs.push_back(threads_of_a_server("threads that each repeat a call", 16,
+                                     [](std::size_t thread, std::mt19937&) { return (40 + 7 * thread) * kMiB; }));
+  jobs.push_back(threads_of_a_server("threads with calls of any size", 64,
+                                     [](std::size_t, std::mt19937& draw) { return (4 + draw() % 60) * kMiB; }));
   return jobs;
 }
 

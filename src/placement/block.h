@@ -38,7 +38,7 @@ struct Block {
   Address address = 0;
   std::size_t size = 0;
   std::size_t requested = 0;
-  Block* link = nullptr;  // In a chain of the live table, or a list of cached blocks, spare records or runs to merge.
+  Block* link = nullptr;  // In a chain of the live table, a list of cached blocks, or the list of spare records.
   Arena* arena = nullptr;
   Heap* heap = nullptr;    // If it lies in mapped memory.
   Track* track = nullptr;  // The history that has its request, if any, and its number there.

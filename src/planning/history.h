@@ -64,6 +64,15 @@ class History {
   const Request& operator[](Serial serial) const { return at(serial); }
   std::size_t live() const { return live_; }
 
+  // The most that was live during the last `count` requests.
+  std::size_t recent_peak(std::size_t count) const {
+    std::size_t peak = live_;
+    for (Serial serial = end_ - std::min(count, size()); serial < end_; serial = serial + 1) {
+      peak = std::max(peak, at(serial).live_before + at(serial).size);
+    }
+    return peak;
+  }
+
   // Appends `count` requests, beginning with `first`.
   void copy(Serial first, std::size_t count, std::vector<Request>& snapshot) const {
     for (std::size_t index = 0; index < count; ++index) snapshot.push_back(at(first + index));

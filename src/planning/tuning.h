@@ -39,8 +39,12 @@
     "Each is always at work, so only parts of its free blocks are ever finished.")                                     \
   X(std::size_t, fence_batch, 256 * kMiB, SIZE_MAX,                                                                    \
     "Each records a fence once it has freed this much, which has taken the GPU far longer than a fence takes.")        \
-  X(bool, peers_grow_at_first, true, false,                                                                            \
-    "Until their peak has held, none is drained for a move: the holes that it leaves would not fit later calls.")      \
+  X(double, peers_beyond, 1.5, 0,                                                                                      \
+    "Moves cost driver time, so they lend only once they would reserve this many times the peak of live memory.")      \
+  X(double, least_spare, 0.25, 0,                                                                                      \
+    "One that has lately needed all but this share of its memory would want a loan back at once.")                     \
+  X(bool, peers_keep_addresses, true, false,                                                                           \
+    "They lend extents, and not addresses, which would leave no heap in one piece.")                                   \
   /* Where blocks go without a plan. */                                                                                \
   X(std::size_t, smallest_small, 64 * 1024, 0,                                                                         \
     "Smaller blocks have a heap of their own, so that kept scalars pin no pages of the others.")                       \

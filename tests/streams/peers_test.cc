@@ -1,4 +1,4 @@
-// Streams of which none leads lend each other parts of free blocks. The rig checks that each is safe for its taker.
+// Streams of which none leads lend each other extents. The rig checks that none is unmapped under unfinished work.
 #include <array>
 #include <cstdint>
 #include <vector>
@@ -21,81 +21,96 @@ class Peers : public Rig {
     }
   }
 
-  // Three streams serve a large call each. The third then goes on with small ones, and has finished all but the last.
-  void serve_calls() {
+  // No size repeats, so that there is no plan.
+  void serve_small_calls(std::size_t count = 100) {
+    for (; count > 0; --count) release(use(2 * kMiB + 512 * ++small_calls, lender()));
+  }
+
+  // Three streams serve a large call each. The third finishes it, and is then at work on small ones.
+  void serve_calls(std::size_t small_count = 100) {
     for (Stream stream : {streams[0], streams[1], lender()}) release(use(kGiB, stream));
-    release(use(16 * kMiB, lender()));
+    serve_small_calls(1);
     device->finish(lender());
-    release(use(16 * kMiB, lender()));
+    serve_small_calls(small_count);
+  }
+
+  // How much more memory it takes to serve the fourth stream.
+  std::size_t growth_for(std::size_t bytes) {
+    const std::size_t before = held();
+    use(bytes, streams[3]);
+    return held() - before;
   }
 
   void TearDown() override {
     allocator->check_invariants();
-    EXPECT_EQ(stats().stream_waits, 0U);
+    EXPECT_EQ(stats().stream_waits + stats().waits, 0U);
     Rig::TearDown();
   }
 
   Stream lender() const { return streams[2]; }
-  Stream taker() const { return streams[3]; }
 
   std::array<Stream, 4> streams{};
+  std::size_t small_calls = 0;
 };
 
 TEST_F(Peers, OneThatIsAtWorkLendsWhatItHasFinishedWith) {
   serve_calls();
-  const Stats before = stats();
-  use(kGiB - 16 * kMiB, taker());
-  EXPECT_EQ(stats().driver_calls, before.driver_calls);
-  EXPECT_EQ(stats().waits, 0U);
-}
-
-TEST_F(Peers, FinishedExtentsMoveWhereTheyAreTooFewInPlace) {
-  serve_calls();
-  use(2 * kGiB, taker());
-  EXPECT_LE(held(), 4 * kGiB + 64 * kMiB);
-  EXPECT_EQ(stats().waits, 0U);
+  EXPECT_LE(growth_for(900 * kMiB), 48 * kMiB);
 }
 
 TEST_F(Peers, NothingIsLentThatHasBeenUsedAgain) {
   serve_calls();
-  void* low = use(400 * kMiB, lender());
-  release({use(400 * kMiB, lender()), low});
-  use(kGiB - 16 * kMiB, taker());
-  EXPECT_GE(held(), 3 * kGiB + 700 * kMiB);
+  release(use(600 * kMiB, lender()));
+  serve_small_calls();
+  const std::size_t growth = growth_for(kGiB);
+  EXPECT_GE(growth, 600 * kMiB);
+  EXPECT_LE(growth, 640 * kMiB);
 }
 
 TEST_F(Peers, NothingIsLentOnceTheLogHasLostAnUnfinishedFree) {
   serve_calls();
   release(use(kGiB, lender()));
-  // No size repeats, so that there is no plan.
-  for (std::size_t index = 0; index < RecentFrees::kLength; ++index) release(use(2 * kMiB + index * 512, lender()));
-  use(512 * kMiB, taker());
-  EXPECT_EQ(held(), 3 * kGiB + 512 * kMiB);
+  serve_small_calls(RecentFrees::kLength);
+  EXPECT_EQ(growth_for(512 * kMiB), 512 * kMiB);
+}
+
+TEST_F(Peers, NothingIsLentThatWasNeededJustNow) {
+  serve_calls(1);
+  EXPECT_EQ(growth_for(512 * kMiB), 512 * kMiB);
+}
+
+TEST_F(Peers, TheLenderKeepsItsAddresses) {
+  serve_calls();
+  void* before = use(kGiB, lender());
+  release(before);
+  serve_small_calls(1);
+  device->finish(lender());
+  serve_small_calls();
+  EXPECT_LE(growth_for(512 * kMiB), 48 * kMiB);
+  device->finish(lender());
+  EXPECT_EQ(use(kGiB, lender()), before);
 }
 
 TEST_F(Peers, TheWeightsOfARestingStreamMakeItNoLeader) {
-  use_many(8, kGiB);
+  use_many(5, kGiB / 2);
   for (int index = 0; index < 100; ++index) release(use(256, streams[0]));
   serve_calls();
-  const std::size_t before = held();
-  use(512 * kMiB, taker());
-  EXPECT_EQ(held(), before);
+  EXPECT_LE(growth_for(512 * kMiB), 48 * kMiB);
+}
+
+TEST_F(Peers, NothingIsLentWhileLittleIsWastedBesideTheWeights) {
+  use_many(16, kGiB);
+  for (int index = 0; index < 100; ++index) release(use(256, streams[0]));
+  serve_calls();
+  EXPECT_EQ(growth_for(512 * kMiB), 512 * kMiB);
 }
 
 TEST_F(Peers, BesideALeaderCacheHitsCallNothing) {
   release(use(8 * kGiB));
-  serve_calls();
+  serve_calls(1);
   const std::uint64_t calls = device->calls();
   for (int index = 0; index < 4; ++index) release({use(kGiB, lender()), use(kGiB)});
   EXPECT_EQ(device->calls(), calls);
-}
-
-TEST_F(Peers, TheLenderHasItsBlockInOnePieceAfterwards) {
-  serve_calls();
-  use(16 * kMiB, taker());
-  EXPECT_GE(allocator->largest_free_block(lender()), kGiB - 32 * kMiB);
-  use(3 * kGiB, taker());
-  release(use(kGiB, lender()));
 }
 
 TEST(RecentFrees, TellsWhatWasFreedAfterATickIfItReachesBackThatFar) {

@@ -70,65 +70,6 @@ void Heap::return_borrowed() {
   for (Block* block : borrowed) context_.range_at(block->address)->home->adopt(carve(block, block->range()), Tick{});
 }
 
-// Finished parts
-
-void Heap::log_frees() {
-  if (recent_frees_ == nullptr) recent_frees_ = std::make_unique<RecentFrees>(timeline_.now);
-}
-
-bool Heap::can_part() const {
-  std::size_t count = 0;
-  if (recent_frees_ != nullptr) free_.for_each_fit(0, [&](const Block* /*block*/) { return ++count < kMostVisits; });
-  return recent_frees_ != nullptr && count < kMostVisits;
-}
-
-std::size_t Heap::part_finished() {
-  context_.streams.poll_once(timeline_, context_.allocations);
-  const std::size_t page = context_.memory.page_size();
-  std::size_t bytes = 0;
-  std::vector<Block*> unfinished;
-  free_.for_each_fit(page, [&](Block* block) {
-    if (block->freed_at > timeline_.done) {
-      unfinished.push_back(block);
-    } else {
-      bytes += block->size;
-    }
-    return true;
-  });
-  const std::optional<RangeSet> in_use = unfinished.empty() ? std::nullopt : recent_frees_->after(timeline_.done);
-  if (!in_use) return bytes;
-
-  for (Block* rest : unfinished) {
-    in_use->for_each_gap(rest->range(), [&](Range finished) {
-      if (finished.size() < page) return;
-      Block* part = carve(rest, finished);
-      part->freed_at = timeline_.done;
-      free_.insert(part);
-      bytes += part->size;
-      rest = part->above;
-    });
-  }
-  return bytes;
-}
-
-void Heap::rejoin() noexcept {
-  const auto is_own = [&](const Block* block) { return is_free(block) && block->heap == this; };
-  // The index cannot change during a walk, so the lowest blocks of the runs are chained up first.
-  Block* runs = nullptr;
-  free_.for_each_fit(0, [&](Block* block) {
-    if (!is_own(block->below) && is_own(block->above)) block->link = std::exchange(runs, block);
-    return true;
-  });
-  for (Block* block = runs; block != nullptr; block = block->link) {
-    free_.erase(block);
-    while (is_own(block->above)) {
-      free_.erase(block->above);
-      context_.blocks.absorb_above(block);
-    }
-    free_.insert(block);
-  }
-}
-
 // Claims
 
 Block* Heap::claim(Block* first, Range range) {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -72,14 +73,14 @@ class Heap {
   void return_borrowed();
 
   // From now on it knows which parts of a free block its stream has finished with.
-  void log_frees();
+  void log_frees() {
+    if (recent_frees_ == nullptr) recent_frees_ = std::make_unique<RecentFrees>(timeline_.now);
+  }
   const RecentFrees* recent_frees() const { return recent_frees_.get(); }
-  // Whether it knows that, and has not so many free blocks that the next two would take long.
-  bool can_part() const;
-  // Makes those parts blocks of their own, and returns the bytes of all finished blocks that could hold a page.
-  std::size_t part_finished();
-  // Merges them again, which must be done before the lock is released.
-  void rejoin() noexcept;
+  // The parts of its free blocks that its stream may still be using, if it knows them.
+  std::optional<RangeSet> unfinished_parts() const {
+    return recent_frees_ != nullptr ? recent_frees_->after(timeline_.done) : std::nullopt;
+  }
 
   // Takes `range`, which is all free blocks of this heap and holes, out of reach. `first` has its start.
   Block* claim(Block* first, Range range);

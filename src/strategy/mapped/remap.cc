@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 #include <utility>
 
 namespace warmalloc::internal {
@@ -34,9 +35,12 @@ std::size_t Remap::evict(Heap& heap, std::size_t bytes, const Eviction& which) {
   std::vector<Range> extents;
   std::size_t total = 0;
   std::size_t visited = 0;
+  const std::optional<RangeSet> unfinished = which.unfinished_too ? std::nullopt : heap.unfinished_parts();
   heap.free_blocks().for_each_fit(context_.memory.page_size(), [&](Block* block) {
-    if (!which.unfinished_too && block->freed_at > heap.timeline().done) return ++visited < which.most_blocks;
+    const bool is_off_limits = !which.unfinished_too && block->freed_at > heap.timeline().done;
+    if (is_off_limits && !unfinished) return ++visited < which.most_blocks;
     context_.memory.pages.for_each_movable(block->range(), [&](Range place, const Extent& extent) {
+      if (is_off_limits && unfinished->overlaps(place)) return true;
       const bool is_kept = which.keep != nullptr && which.keep->overlaps(place);
       if (is_kept || (extent.kind == Extent::Kind::host && !which.on_host_too)) return true;
       if (!chosen.empty() && chosen.back().first == block && chosen.back().second.begin == place.end) {
@@ -59,7 +63,7 @@ std::size_t Remap::evict(Heap& heap, std::size_t bytes, const Eviction& which) {
   }
   for (const Range place : extents) transaction_.vacate(place);
   extents_evicted_ += extents.size();
-  if (tick > heap.timeline().done) tickets.push_back({heap.owner().timeline(), tick});
+  if (which.unfinished_too && tick > heap.timeline().done) tickets.push_back({heap.owner().timeline(), tick});
   return total;
 }
 

@@ -21,29 +21,26 @@ bool has_leader(PlannedArena& taker, std::span<PlannedArena* const> donors) {
 
 }  // namespace
 
-Peers::~Peers() {
-  for (const Lender& lender : lenders_) lender.arena->large().rejoin();
-}
-
-// A stream stays a peer, since any of them has most of the memory now and then.
-void Peers::open(PlannedArena& taker, std::span<PlannedArena* const> donors) {
-  const bool are_peers = !has_leader(taker, donors);
-  for (PlannedArena* donor : donors.first(std::min(donors.size(), kMostDonors))) {
-    Heap& heap = donor->large();
-    if (heap.held() == 0 || donor->track().planner().is_following()) continue;
-    if (are_peers) {
-      taker.large().log_frees();
-      heap.log_frees();
-    }
-    if (!heap.can_part()) continue;
-    Lender& lender = lenders_.emplace_back(Lender{.arena = donor});
-    lender.finished_bytes = heap.part_finished();
+void look_for_peers(const Context& context, PlannedArena& taker, std::span<PlannedArena* const> donors,
+                    std::size_t size, std::size_t missing) {
+  if (!context.tuning.lend_to_peers || !context.options.page_moves) return;
+  const auto live = static_cast<double>(std::max(context.allocated.high_water(), context.allocated.current() + size));
+  if (static_cast<double>(context.memory.quota.held() + missing) <= context.tuning.peers_beyond * live) return;
+  if (has_leader(taker, donors)) return;
+  for (PlannedArena* donor : donors) {
+    if (donor->large().held() == 0 || donor->track().planner().is_following()) continue;
+    donor->large().log_frees();
+    taker.large().log_frees();
   }
 }
 
-std::optional<std::size_t> Peers::finished_bytes(const PlannedArena& arena) const {
-  const auto lender = std::ranges::find(lenders_, &arena, &Lender::arena);
-  return lender != lenders_.end() ? std::optional(lender->finished_bytes) : std::nullopt;
+bool is_peer(PlannedArena& arena) { return arena.large().recent_frees() != nullptr; }
+
+std::size_t spare_bytes(PlannedArena& arena, const Tuning& tuning) {
+  if (!is_peer(arena) || arena.track().planner().is_following()) return 0;
+  const std::size_t held = arena.large().held();
+  const std::size_t spare = excess(held, arena.track().history().recent_peak(kLeastCoverage));
+  return static_cast<double>(spare) >= tuning.least_spare * static_cast<double>(held) ? spare : 0;
 }
 
 }  // namespace warmalloc::internal

@@ -1,40 +1,27 @@
 // Streams that each have work of their own, as the threads of a server do.
+//
+// Peers peak at different times, and so lend each other the extents that they have finished with. Where one stream
+// leads, as in training, the others follow its step, and whatever one lent it would soon want back.
 #pragma once
 
 #include <cstddef>
-#include <optional>
 #include <span>
-#include <vector>
 
 namespace warmalloc::internal {
 
 class PlannedArena;
+struct Context;
+struct Tuning;
 
-// Peers peak at different times, and so lend each other the parts of their free blocks that they have finished with.
-// Where one stream leads, as in training, the others follow its step, and whatever one lent it would soon want back.
-//
-// Those parts are blocks of their own for as long as this lives, which is within one hold of the lock.
-class Peers {
- public:
-  Peers() = default;
-  ~Peers();
-  Peers(const Peers&) = delete;
-  Peers& operator=(const Peers&) = delete;
+// For a request of `size` that would make `taker` grow by `missing`. The streams become peers if none of them leads,
+// and they would reserve far more than has ever been live.
+void look_for_peers(const Context& context, PlannedArena& taker, std::span<PlannedArena* const> donors,
+                    std::size_t size, std::size_t missing);
 
-  // For a large request of `taker` that would have to grow.
-  void open(PlannedArena& taker, std::span<PlannedArena* const> donors);
+// A stream stays one, since any peer has most of the memory now and then.
+bool is_peer(PlannedArena& arena);
 
-  bool any() const { return !lenders_.empty(); }
-  // Nothing if the stream is no peer.
-  std::optional<std::size_t> finished_bytes(const PlannedArena& arena) const;
-
- private:
-  struct Lender {
-    PlannedArena* arena = nullptr;
-    std::size_t finished_bytes = 0;
-  };
-
-  std::vector<Lender> lenders_;
-};
+// What a peer holds and has not needed lately. Nothing for any other stream.
+std::size_t spare_bytes(PlannedArena& arena, const Tuning& tuning);
 
 }  // namespace warmalloc::internal

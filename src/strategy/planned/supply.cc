@@ -1,7 +1,6 @@
 #include "strategy/planned/supply.h"
 
 #include <algorithm>
-#include <cstdint>
 #include <utility>
 #include <vector>
 
@@ -32,9 +31,6 @@ class Supply {
     const RangeSet* keep = nullptr;
   };
 
-  // Which streams the host may wait for, in order to move their extents.
-  enum class Drain : std::uint8_t { none, own, any };
-
   bool is_large() const { return need_.heap.family() == Family::large; }
   Heap& home() const { return is_large() ? need_.arena.track().home() : need_.heap; }
   std::size_t most(std::size_t bound) const { return need_.leeway.is_short ? SIZE_MAX : bound; }
@@ -51,6 +47,11 @@ class Supply {
   // Whether a stream has next to nothing live, as between two calls of a server.
   bool is_between_calls(PlannedArena& arena) const {
     return context_.tuning.pass_memory_on && is_large() && arena.track().history().live() < need_.size;
+  }
+  // Peers that settled among each other's blocks would cut up all their heaps, and miss for ever.
+  bool keeps_addresses(PlannedArena& donor) const {
+    return context_.tuning.peers_keep_addresses && is_peer(donor) && !donor.is_resting() && !shared_.is_sharing &&
+           !need_.leeway.is_short;
   }
   void open_donors();
   void succeed(PlannedArena& donor);
@@ -69,14 +70,13 @@ class Supply {
   void move_extents(Remap& remap, std::size_t missing, bool is_short);
   std::vector<Source> surplus();
   std::vector<Source> everything();
-  std::size_t evict(Remap& remap, const std::vector<Source>& sources, std::size_t bytes, Drain drain);
+  std::size_t evict(Remap& remap, const std::vector<Source>& sources, std::size_t bytes, bool waits_for_others);
 
   Shared& shared_;
   Context& context_ = shared_.context;
   Memory& memory_ = context_.memory;
   const Need& need_;
   std::vector<PlannedArena*> donors_;
-  Peers peers_;
   RangeSet avoid_ = need_.avoid;
 };
 
@@ -86,11 +86,9 @@ std::optional<Answer> Supply::serve() {
   if (is_large() && !need_.leeway.is_short && !need_.slot) avoid_.add(shared_.kept_addresses(need_.arena.track()));
 
   std::optional<Window> window = find_window(Reach::finished);
-  if ((!window || window->missing > 0) && is_large() && !shared_.is_sharing && context_.tuning.lend_to_peers) {
-    peers_.open(need_.arena, donors_);
-    if (peers_.any()) window = find_window(Reach::finished);
-  }
   const bool lacks = !window || window->missing > 0;
+  if (lacks && is_large() && !shared_.is_sharing)
+    look_for_peers(context_, need_.arena, donors_, need_.size, window ? window->missing : need_.size);
   // A plan that overflows to the host has its slots there for good.
   const bool overflows = need_.slot && memory_.quota.on_host().current() > 0;
   const bool is_short = need_.leeway.is_short || (window && window->missing > room() && !overflows);
@@ -177,6 +175,7 @@ std::optional<Window> Supply::find_window(Reach reach) {
   for (PlannedArena* donor : donors_) {
     // Streams that took each other's small blocks would keep emptying each other's lists.
     if (!is_large() && !need_.leeway.is_short && !donor->is_resting()) continue;
+    if (keeps_addresses(*donor)) continue;
     search.try_free_blocks(donor->heap(need_.heap.family()), most(kMostCandidatesOfDonor));
     if (search.best() && search.best()->missing == 0 && !search.best()->waits) break;
   }
@@ -245,16 +244,15 @@ Answer Supply::back(const Window& window, bool is_short) {
   return {.work = std::move(remap)};
 }
 
-// What waits for a stream, or lies idle on another that is at work, cannot be moved, and so counts as needed.
+// What waits for a stream, or lies idle on another that is at work and cannot spare it, counts as needed.
 void Supply::note_need() {
   std::size_t bytes = context_.allocated.current() + need_.size;
   if (!shared_.is_sharing) {
     bytes += need_.arena.pending_bytes() + static_cast<std::size_t>(static_cast<double>(context_.pending.bytes()) *
                                                                     context_.tuning.slack_for_pending);
-    for (const PlannedArena* donor : donors_) {
-      const std::optional<std::size_t> finished = peers_.finished_bytes(*donor);
-      if (finished || !donor->is_resting() || donor->has_unfinished_memory())
-        bytes += excess(donor->idle_bytes(), finished.value_or(0));
+    for (PlannedArena* donor : donors_) {
+      if (!donor->is_resting() || donor->has_unfinished_memory())
+        bytes += excess(donor->idle_bytes(), spare_bytes(*donor, context_.tuning));
     }
   }
   shared_.budget.note_need(std::max(bytes, context_.allocated.high_water()));
@@ -271,15 +269,12 @@ void Supply::move_extents(Remap& remap, std::size_t missing, bool is_short) {
   const std::size_t should = std::min(lacking, std::max(must, excess(quota.held() + lacking, budget)));
   if (should == 0) return;
 
-  const bool grows = peers_.any() && !is_steady && context_.tuning.peers_grow_at_first;
-  const Drain own = grows ? Drain::none : Drain::own;
-  std::size_t moved = evict(remap, surplus(), should, always_shares() ? Drain::any : own);
+  std::size_t moved = evict(remap, surplus(), should, always_shares());
   if (moved < should && need_.may_borrow && track.kept_addresses() != nullptr) {
     track.disengage();
-    moved += evict(remap, {{&need_.heap}}, should - moved, own);
+    moved += evict(remap, {{&need_.heap}}, should - moved, false);
   }
-  if (moved < must)
-    moved += evict(remap, everything(), must - moved, is_surely_short(missing) ? Drain::any : Drain::own);
+  if (moved < must) moved += evict(remap, everything(), must - moved, is_surely_short(missing));
 
   if (moved == 0 || is_short || track.planner().state() == PlanState::backing) return;
   double price = remap.tickets.empty() || !is_steady ? 0 : 1000 * context_.tuning.host_wait_ms;
@@ -302,7 +297,7 @@ std::vector<Supply::Source> Supply::surplus() {
       add_small(*donor);
     } else if (shared_.is_sharing) {
       sources.push_back({&donor->large(), shared_.joint->kept_addresses()});
-    } else if (peers_.finished_bytes(*donor)) {
+    } else if (spare_bytes(*donor, context_.tuning) > 0) {
       sources.push_back({&donor->large()});
     }
   }
@@ -324,7 +319,7 @@ std::vector<Supply::Source> Supply::everything() {
 }
 
 // The host waits for another stream only if it must: that one may be stuck, and is not what this thread feeds.
-std::size_t Supply::evict(Remap& remap, const std::vector<Source>& sources, std::size_t bytes, Drain drain) {
+std::size_t Supply::evict(Remap& remap, const std::vector<Source>& sources, std::size_t bytes, bool waits_for_others) {
   const bool has_host_pages = memory_.quota.on_host().current() > 0;
   const bool may_wait = need_.leeway.may_wait && (context_.options.move_wait_ms > 0 || need_.leeway.is_short);
   std::size_t moved = 0;
@@ -336,7 +331,7 @@ std::size_t Supply::evict(Remap& remap, const std::vector<Source>& sources, std:
         if (moved >= bytes || source.heap->free_blocks().largest() == nullptr) continue;
         context_.streams.poll_once(timeline, context_.allocations);
         const bool is_own = &timeline == &need_.heap.timeline();
-        const bool can_wait = may_wait && !timeline.is_stalled() && drain >= (is_own ? Drain::own : Drain::any);
+        const bool can_wait = may_wait && !timeline.is_stalled() && (is_own || waits_for_others);
         if (unfinished_too && !can_wait) continue;
         moved +=
             remap.evict(*source.heap, bytes - moved, {source.keep, unfinished_too, on_host_too, most(kMostVisits)});
