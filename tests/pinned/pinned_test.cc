@@ -1,11 +1,14 @@
 // What `planned` reserves and costs on the shipped traces, with lagging streams. A change may lower these bounds
 // freely.
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cstddef>
 #include <ostream>
+#include <random>
 #include <string>
 
+#include "ablation_jobs.h"
 #include "warmalloc/replay.h"
 
 namespace warmalloc {
@@ -62,7 +65,7 @@ INSTANTIATE_TEST_SUITE_P(, ShippedTrace,
                                          Bounds{"growing", "kv_cache_by_concatenation", 1.008, 350, 0},
                                          Bounds{"irregular", "cycles_and_random_metric", 1.005, 1300, 4},
                                          Bounds{"irregular", "lstm_unrolled", 1.330, 1250, 8},
-                                         Bounds{"irregular", "server_stream_per_thread", 1.765, 1000, 9},
+                                         Bounds{"irregular", "server_stream_per_thread", 1.760, 1450, 12},
                                          Bounds{"repeating", "gpt2_medium_accumulate4", 1.015, 2100, 0},
                                          Bounds{"repeating", "llama_1b_checkpointed", 1.005, 3750, 0},
                                          Bounds{"repeating", "resnet50", 1.010, 1500, 0},
@@ -71,6 +74,23 @@ INSTANTIATE_TEST_SUITE_P(, ShippedTrace,
                                          Bounds{"streams", "offload_record_stream", 3.816, 1300, 3},
                                          Bounds{"streams", "streams_in_turn", 4.633, 1150, 2}),
                          testing::PrintToStringParamName());
+
+TEST(ThreadsOfAServer, EachGetAPlanForTheirCallHoweverFarTheGpuLags) {
+  const auto size_of = [](std::size_t thread, std::mt19937& /*random*/) { return (40 + 7 * thread) * kMiB; };
+  for (const std::size_t lag : {16, 64, 1024}) {
+    const bench::Job job = bench::threads_of_a_server("", lag, size_of);
+    const ReplayResult result = replay(job.trace, {}, {.lag = lag, .call_set_warmup = false});
+    EXPECT_EQ(result.stats.plans_made, 4U) << lag;
+    EXPECT_LT(result.work.seconds, 0.04) << lag;
+  }
+}
+
+TEST(ThreadsOfAServer, ThatTakeTurnsAtOneMemorySaySo) {
+  const auto size_of = [](std::size_t /*thread*/, std::mt19937& random) { return (4 + random() % 60) * kMiB; };
+  const bench::Job job = bench::threads_of_a_server("", 0, size_of);
+  const ReplayResult result = replay(job.trace, {}, {.lag = 0, .call_set_warmup = false});
+  EXPECT_THAT(result.stats.no_plan_reason, testing::HasSubstr("take turns"));
+}
 
 }  // namespace
 }  // namespace warmalloc

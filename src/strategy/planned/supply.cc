@@ -128,8 +128,7 @@ void Supply::note_losses(const Window& window) const {
     if (is_large() && is_free(block) && block->heap != &need_.heap)
       PlannedArena::of(*block).track().planner().note_loss();
   }
-  if (!window.is_own && !shared_.is_sharing && is_between_calls(need_.arena))
-    need_.arena.track().planner().note_guest();
+  if (!window.is_own && !shared_.is_sharing && is_between_calls(need_.arena)) need_.arena.track().note_guest();
 }
 
 // Streams that take turns pass one call's memory on. A plan that was made for the layers of a call would hold it back.
@@ -139,7 +138,7 @@ void Supply::succeed(PlannedArena& donor) {
   context_.streams.poll_once(*donor.timeline(), context_.allocations);
   if (donor.has_unfinished_memory()) return;
   donor.track().drop_plans();
-  donor.track().planner().note_guest();
+  donor.track().note_guest();
 }
 
 // The extents of pending blocks can only be moved once the host has seen their streams finish.

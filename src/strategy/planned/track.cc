@@ -48,6 +48,12 @@ void Track::note_growth() {
   if (slots_ != nullptr) slots_->follower().cap_streak(0);
 }
 
+void Track::note_guest() {
+  planner_.note_guest();
+  if (!planner_.has_plan())
+    no_plan_reason = "streams take turns at the same memory, so the search for a step is put off";
+}
+
 void Track::install(std::unique_ptr<Slots> slots, Previous previous) {
   if (slots_ != nullptr) slots_->dissolve();
   standby_ = std::exchange(slots_, std::move(slots));

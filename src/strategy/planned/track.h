@@ -48,6 +48,7 @@ class Track {
   // The block has been freed, but other streams may still use it.
   void note_pending(Block* block);
   void note_growth();
+  void note_guest();
 
   // `previous` says what becomes of the plan in force.
   enum class Previous { standby, dropped };
