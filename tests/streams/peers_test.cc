@@ -91,6 +91,23 @@ TEST_F(Peers, TheLenderKeepsItsAddresses) {
   EXPECT_EQ(use(kGiB, lender()), before);
 }
 
+TEST_F(Peers, WhatOneHasTakenOverFromARestingStreamIsPassedOnInPlace) {
+  const auto serve_and_finish = [&](std::size_t bytes, Stream stream) {
+    void* block = use(bytes, stream);
+    release(block);
+    use(2 * kMiB, stream);  // It records the fence.
+    device->finish(stream);
+    return block;
+  };
+  serve_calls();
+  serve_and_finish(3 * kGiB, streams[0]);
+  serve_small_calls();
+  const std::uint64_t calls = stats().driver_calls;
+  void* borrowed = serve_and_finish(2 * kGiB, streams[1]);
+  EXPECT_EQ(use(2 * kGiB, streams[3]), borrowed);
+  EXPECT_EQ(stats().driver_calls, calls);
+}
+
 TEST_F(Peers, TheWeightsOfARestingStreamMakeItNoLeader) {
   use_many(5, kGiB / 2);
   for (int index = 0; index < 100; ++index) release(use(256, streams[0]));

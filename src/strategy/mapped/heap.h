@@ -67,6 +67,7 @@ class Heap {
     if (recent_frees_ != nullptr && freed_at > timeline_.done) recent_frees_->note(block->range(), freed_at);
     return merge_into(free_, context_.blocks, block);
   }
+  bool is_home_of(const Block* block) const { return context_.range_at(block->address)->home == this; }
   // Takes over a block that is in no index, from whichever heap has it. This stream may use it from `freed_at` on.
   Block* adopt(Block* block, Tick freed_at) noexcept;
   // Hands the finished free blocks that lie in other heaps' ranges back to those heaps.
@@ -108,7 +109,6 @@ class Heap {
   void check() const;
 
  private:
-  bool is_home_of(const Block* block) const { return context_.range_at(block->address)->home == this; }
   void add_hole(Block* block) noexcept;
   static void describe_lease(const Block& lease, std::span<Block* const> tenants, std::vector<BlockInfo>& blocks);
 

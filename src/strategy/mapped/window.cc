@@ -96,6 +96,14 @@ void WindowSearch::try_free_blocks(const Heap& heap, std::size_t most) {
   });
 }
 
+void WindowSearch::try_borrowed(const Heap& heap, std::size_t most) {
+  std::size_t visited = 0;
+  heap.free_blocks().for_each_largest([&](Block* block) {
+    if (!heap.is_home_of(block)) try_around(block);
+    return ++visited < most;
+  });
+}
+
 void WindowSearch::try_holes(const Heap& heap, std::size_t most) {
   std::size_t visited = 0;
   heap.holes().by_size().for_each_largest([&](Block* hole) {

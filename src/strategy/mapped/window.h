@@ -39,6 +39,8 @@ class WindowSearch {
   void try_around(Block* block);
   // Around the heap's best fits and its largest free blocks, `most` of each.
   void try_free_blocks(const Heap& heap, std::size_t most);
+  // Around those of its `most` largest free blocks that lie in other heaps' ranges.
+  void try_borrowed(const Heap& heap, std::size_t most);
   void try_holes(const Heap& heap, std::size_t most);
 
   const std::optional<Window>& best() const { return best_; }

@@ -48,7 +48,7 @@ class Supply {
   bool is_between_calls(PlannedArena& arena) const {
     return context_.tuning.pass_memory_on && is_large() && arena.track().history().live() < need_.size;
   }
-  // Peers that settled among each other's blocks would cut up all their heaps, and miss for ever.
+  // Peers that settled in each other's ranges while at work would cut up all their heaps, and miss for ever.
   bool keeps_addresses(PlannedArena& donor) const {
     return context_.tuning.peers_keep_addresses && is_peer(donor) && !donor.is_resting() && !shared_.is_sharing &&
            !need_.leeway.is_short;
@@ -174,8 +174,12 @@ std::optional<Window> Supply::find_window(Reach reach) {
   for (PlannedArena* donor : donors_) {
     // Streams that took each other's small blocks would keep emptying each other's lists.
     if (!is_large() && !need_.leeway.is_short && !donor->is_resting()) continue;
-    if (keeps_addresses(*donor)) continue;
-    search.try_free_blocks(donor->heap(need_.heap.family()), most(kMostCandidatesOfDonor));
+    const Heap& heap = donor->heap(need_.heap.family());
+    if (keeps_addresses(*donor)) {
+      search.try_borrowed(heap, kMostCandidatesOfDonor);
+    } else {
+      search.try_free_blocks(heap, most(kMostCandidatesOfDonor));
+    }
     if (search.best() && search.best()->missing == 0 && !search.best()->waits) break;
   }
   if (reach == Reach::waiting) {
