@@ -194,6 +194,10 @@ inline std::vector<Job> generated_jobs() {
                                      [](std::size_t thread, std::mt19937&) { return (40 + 7 * thread) * kMiB; }));
   jobs.push_back(threads_of_a_server("threads with calls of any size", 64,
                                      [](std::size_t, std::mt19937& draw) { return (4 + draw() % 60) * kMiB; }));
+  const auto seldom_large = [](std::size_t, std::mt19937& draw) {
+    return (draw() % 32 == 0 ? 96 + draw() % 32 : 4 + draw() % 12) * kMiB;
+  };
+  jobs.push_back(threads_of_a_server("threads with a large call now and then", 256, seldom_large));
   return jobs;
 }
 
