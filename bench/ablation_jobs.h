@@ -105,6 +105,22 @@ Job threads_of_a_server(std::string name, std::size_t lag, const SizeOf& size_of
   return job;
 }
 
+inline Job threads_that_repeat_a_call(std::size_t lag) {
+  return threads_of_a_server("threads that each repeat a call", lag,
+                             [](std::size_t thread, std::mt19937&) { return (40 + 7 * thread) * Script::kMiB; });
+}
+
+inline Job threads_with_calls_of_any_size(std::size_t lag) {
+  return threads_of_a_server("threads with calls of any size", lag,
+                             [](std::size_t, std::mt19937& random) { return (4 + random() % 60) * Script::kMiB; });
+}
+
+inline Job threads_with_a_rare_large_call(std::size_t lag) {
+  return threads_of_a_server("threads with a large call now and then", lag, [](std::size_t, std::mt19937& random) {
+    return (random() % 32 == 0 ? 96 + random() % 32 : 4 + random() % 12) * Script::kMiB;
+  });
+}
+
 inline std::vector<Job> generated_jobs() {
   constexpr std::size_t kMiB = Script::kMiB;
   std::vector<Job> jobs;
@@ -190,14 +206,9 @@ inline std::vector<Job> generated_jobs() {
   jobs.push_back(calls.finish("a fresh stream for each call"));
   jobs.back().lag = 0;
 
-  jobs.push_back(threads_of_a_server("threads that each repeat a call", 16,
-                                     [](std::size_t thread, std::mt19937&) { return (40 + 7 * thread) * kMiB; }));
-  jobs.push_back(threads_of_a_server("threads with calls of any size", 64,
-                                     [](std::size_t, std::mt19937& draw) { return (4 + draw() % 60) * kMiB; }));
-  const auto seldom_large = [](std::size_t, std::mt19937& draw) {
-    return (draw() % 32 == 0 ? 96 + draw() % 32 : 4 + draw() % 12) * kMiB;
-  };
-  jobs.push_back(threads_of_a_server("threads with a large call now and then", 256, seldom_large));
+  jobs.push_back(threads_that_repeat_a_call(16));
+  jobs.push_back(threads_with_calls_of_any_size(64));
+  jobs.push_back(threads_with_a_rare_large_call(256));
   return jobs;
 }
 

@@ -1,11 +1,10 @@
-// What `planned` reserves and costs on the shipped traces, with lagging streams. A change may lower these bounds
-// freely.
+// What `planned` reserves and costs on the shipped traces and on generated servers, with lagging streams. A change may
+// lower these bounds freely.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cstddef>
 #include <ostream>
-#include <random>
 #include <string>
 
 #include "ablation_jobs.h"
@@ -75,10 +74,9 @@ INSTANTIATE_TEST_SUITE_P(, ShippedTrace,
                                          Bounds{"streams", "streams_in_turn", 4.633, 1150, 2}),
                          testing::PrintToStringParamName());
 
-TEST(ThreadsOfAServer, EachGetAPlanForTheirCallHoweverFarTheGpuLags) {
-  const auto size_of = [](std::size_t thread, std::mt19937& /*random*/) { return (40 + 7 * thread) * kMiB; };
+TEST(ThreadsOfAServer, EachGetAPlanForTheirCallOnAGpuThatLags) {
   for (const std::size_t lag : {16, 64, 1024}) {
-    const bench::Job job = bench::threads_of_a_server("", lag, size_of);
+    const bench::Job job = bench::threads_that_repeat_a_call(lag);
     const ReplayResult result = replay(job.trace, {}, {.lag = lag, .call_set_warmup = false});
     EXPECT_EQ(result.stats.plans_made, 4U) << lag;
     EXPECT_LT(result.work.seconds, 0.04) << lag;
@@ -86,8 +84,7 @@ TEST(ThreadsOfAServer, EachGetAPlanForTheirCallHoweverFarTheGpuLags) {
 }
 
 TEST(ThreadsOfAServer, ThatTakeTurnsAtOneMemorySaySo) {
-  const auto size_of = [](std::size_t /*thread*/, std::mt19937& random) { return (4 + random() % 60) * kMiB; };
-  const bench::Job job = bench::threads_of_a_server("", 0, size_of);
+  const bench::Job job = bench::threads_with_calls_of_any_size(0);
   const ReplayResult result = replay(job.trace, {}, {.lag = 0, .call_set_warmup = false});
   EXPECT_THAT(result.stats.no_plan_reason, testing::HasSubstr("take turns"));
 }

@@ -63,6 +63,7 @@ std::size_t Remap::evict(Heap& heap, std::size_t bytes, const Eviction& which) {
   }
   for (const Range place : extents) transaction_.vacate(place);
   extents_evicted_ += extents.size();
+  // Otherwise only finished extents were chosen, whatever the ticks of their blocks.
   if (which.unfinished_too && tick > heap.timeline().done) tickets.push_back({heap.owner().timeline(), tick});
   return total;
 }

@@ -89,25 +89,17 @@ void WindowSearch::try_free_blocks(const Heap& heap, std::size_t most) {
     return ++visited < most;
   });
   if (best_ && best_->missing == 0 && !best_->waits) return;
-  visited = 0;
-  heap.free_blocks().for_each_largest([&](Block* block) {
-    try_around(block);
-    return ++visited < most;
-  });
+  try_largest(heap.free_blocks(), most);
 }
 
-void WindowSearch::try_borrowed(const Heap& heap, std::size_t most) {
-  std::size_t visited = 0;
-  heap.free_blocks().for_each_largest([&](Block* block) {
-    if (!heap.is_home_of(block)) try_around(block);
-    return ++visited < most;
-  });
-}
+void WindowSearch::try_borrowed(const Heap& heap, std::size_t most) { try_largest(heap.free_blocks(), most, &heap); }
 
-void WindowSearch::try_holes(const Heap& heap, std::size_t most) {
+void WindowSearch::try_holes(const Heap& heap, std::size_t most) { try_largest(heap.holes().by_size(), most); }
+
+void WindowSearch::try_largest(const FreeBlocks& blocks, std::size_t most, const Heap* away_from) {
   std::size_t visited = 0;
-  heap.holes().by_size().for_each_largest([&](Block* hole) {
-    try_around(hole);
+  blocks.for_each_largest([&](Block* block) {
+    if (away_from == nullptr || !away_from->is_home_of(block)) try_around(block);
     return ++visited < most;
   });
 }

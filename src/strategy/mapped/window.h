@@ -46,6 +46,8 @@ class WindowSearch {
   const std::optional<Window>& best() const { return best_; }
 
  private:
+  // It passes over those that lie in the ranges of `away_from`.
+  void try_largest(const FreeBlocks& blocks, std::size_t most, const Heap* away_from = nullptr);
   bool admit(const Block* block, Window& window) const;
   bool admit_after(Timeline& timeline, Tick tick, Window& window) const;
 
