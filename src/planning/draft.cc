@@ -11,12 +11,12 @@ namespace {
 
 // A block that lives into the next step, such as an output, is live beside its successor. The plan then spans two
 // steps, so that each has a slot.
-std::size_t rounds_needed(const Step& step) { return (step.longest_lifetime() + step.period - 1) / step.period; }
+std::size_t steps_in_round(const Step& step) { return (step.longest_lifetime() + step.period - 1) / step.period; }
 
-// The last `rounds` steps as they ran, turned so as to start where live memory is lowest.
-Draft recent_rounds(Snapshot history, const Step& step, std::size_t rounds) {
+// The last `steps` steps as they ran, turned so as to start where live memory is lowest.
+Draft recent_steps(Snapshot history, const Step& step, std::size_t steps) {
   Draft draft;
-  const std::size_t length = rounds * step.period;
+  const std::size_t length = steps * step.period;
   for (std::size_t index = 0; index < length; ++index) {
     const Request& latest = history.last(step.period)[index % step.period];
     const Address address = length <= history.size() ? history.last(length)[index].address : latest.address;
@@ -106,23 +106,23 @@ class Shelf {
 }  // namespace
 
 std::size_t requests_to_trough(Snapshot history, const Step& step) {
-  const Snapshot round = history.last(step.period);
-  const auto [lowest, highest] = std::ranges::minmax(round, {}, &Request::live_before);
+  const Snapshot latest = history.last(step.period);
+  const auto [lowest, highest] = std::ranges::minmax(latest, {}, &Request::live_before);
   const std::size_t low_enough = lowest.live_before + (highest.live_before - lowest.live_before) / kTroughPart;
-  return std::ranges::find_if(round, [&](const Request& it) { return it.live_before <= low_enough; }) - round.begin();
+  return std::ranges::find_if(latest, [&](const Request& it) { return it.live_before <= low_enough; }) - latest.begin();
 }
 
 std::optional<Draft> draft_as_seen(Snapshot history, const Step& step, std::size_t alignment) {
-  for (std::size_t rounds = rounds_needed(step); rounds <= Step::kMaxRounds && rounds * step.period <= step.coverage;
-       ++rounds) {
-    Draft draft = recent_rounds(history, step, rounds);
+  for (std::size_t steps = steps_in_round(step); steps <= Step::kMaxStepsLived && steps * step.period <= step.coverage;
+       ++steps) {
+    Draft draft = recent_steps(history, step, steps);
     if (passes_check(draft, alignment)) return draft;
   }
   return std::nullopt;
 }
 
 std::size_t footprint_as_seen(Snapshot history, const Step& step, const Site& site) {
-  return footprint(recent_rounds(history, step, rounds_needed(step)), site);
+  return footprint(recent_steps(history, step, steps_in_round(step)), site);
 }
 
 // A narrow gap lies mostly in extents that lasting blocks hold anyway. Filling a wide one saves moving its extents, but
@@ -130,7 +130,7 @@ std::size_t footprint_as_seen(Snapshot history, const Step& step, const Site& si
 // a thorough one.
 std::optional<Draft> draft_packed(Snapshot history, const Step& step, const Site& site, std::size_t alignment,
                                   std::size_t most_bytes) {
-  const Draft as_seen = recent_rounds(history, step, rounds_needed(step));
+  const Draft as_seen = recent_steps(history, step, steps_in_round(step));
   const std::size_t circle = as_seen.entries.size();
   struct Try {
     Draft draft;

@@ -39,13 +39,19 @@ class ExtentRations {
   // Whether an oversize extent has been evicted since the cache was last emptied. A new one would probably be too.
   bool huge_blocks_come_and_go() const { return has_evicted_oversize_; }
   void note_oversize_evicted() { has_evicted_oversize_ = true; }
-  void note_cache_emptied() { has_evicted_oversize_ = false; }
+
+  bool cache_is_emptied_often() const { return times_emptied_ > 1; }
+  void note_cache_emptied() {
+    has_evicted_oversize_ = false;
+    ++times_emptied_;
+  }
 
  private:
   const Tuning& tuning_;
   std::size_t cells_ = 0;
   std::size_t fine_extents_ = 0;
   std::size_t padding_ = kMostPadding;
+  std::size_t times_emptied_ = 0;
   bool has_evicted_oversize_ = false;
 };
 

@@ -28,8 +28,6 @@ constexpr JobState transition(JobState state, JobEvent event) {
   return state;
 }
 
-constexpr bool is_warmup(JobState state) { return state == JobState::learning || state == JobState::held; }
-
 // Tells when live memory has stopped rising: its peak has hardly moved for a few times as long as it took to get there,
 // or, as shapes that change keep setting records, has not doubled for many times as long.
 class PeakWatch {

@@ -36,9 +36,9 @@ void MoveBudget::note_pending(std::size_t bytes) { pending_peak_ = std::max(pend
 std::size_t MoveBudget::excess(const Quota& quota, std::size_t bytes, std::size_t live_peak,
                                bool awaits_pending) const {
   const std::size_t need = live_peak + (awaits_pending ? tuning_.slack_for_pending * pending_peak_ : 0);
-  const std::size_t ceiling =
-      std::max({quota.reserved().high_water(), has_given_up_ ? best_fit_need_ : ceiling_, need + tuning_.least_slack});
-  return std::min(bytes, internal::excess(quota.held() + bytes, ceiling));
+  const std::size_t most =
+      std::max({quota.reserved().high_water(), has_given_up_ ? best_fit_need_ : may_hold_, need + tuning_.least_slack});
+  return std::min(bytes, internal::excess(quota.held() + bytes, most));
 }
 
 void MoveBudget::note_moving_step(Range step, std::size_t held, std::size_t live_peak) {
@@ -57,11 +57,13 @@ void MoveBudget::note_moving_step(Range step, std::size_t held, std::size_t live
   moving_steps_ = 0;
   // A job that holds much beside its live memory already, as with several streams, would not notice a little more.
   next_slack_ = std::max(next_slack_, internal::excess(held, live_peak) / 2);
-  has_given_up_ = ceiling_ >= best_fit_need_;
-  raise_ceiling(held + next_slack_);
+  has_given_up_ = may_hold_ >= best_fit_need_;
+  allow_growth_to(held + next_slack_);
   next_slack_ = std::min(2 * next_slack_, live_peak);
 }
 
-void MoveBudget::raise_ceiling(std::size_t bytes) { ceiling_ = std::max(ceiling_, std::min(bytes, best_fit_need_)); }
+void MoveBudget::allow_growth_to(std::size_t bytes) {
+  may_hold_ = std::max(may_hold_, std::min(bytes, best_fit_need_));
+}
 
 }  // namespace warmalloc::internal

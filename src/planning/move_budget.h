@@ -52,7 +52,7 @@ class MoveBudget {
   // the next step, in Context::allocations, so that each step is counted once.
   void note_moving_step(Range step, std::size_t held, std::size_t live_peak);
   // Lets the job grow to `bytes` without moves.
-  void raise_ceiling(std::size_t bytes);
+  void allow_growth_to(std::size_t bytes);
 
  private:
   const Tuning& tuning_;
@@ -60,7 +60,7 @@ class MoveBudget {
   double most_microseconds_ = 0;  // All that growth has earned.
   std::size_t best_fit_need_ = 0;
   std::size_t pending_peak_ = 0;
-  std::size_t ceiling_ = 0;  // The job may hold this much without moves.
+  std::size_t may_hold_ = 0;  // The job may hold this much without moves.
   std::size_t next_slack_ = 0;
   std::size_t counted_until_ = 0;  // The end of the last moving step.
   std::size_t moving_steps_ = 0;   // Since the slack last grew.

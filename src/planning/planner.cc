@@ -44,7 +44,7 @@ std::optional<StepCriteria> Planner::review(Serial now, std::size_t remembered) 
 StepCriteria Planner::review_when_told(Serial now, std::size_t period, const Tuning& tuning) const {
   return {.least_repeats = tuning.repeats_when_told,
           .recent = now - last_good_round_,
-          .least_period = is_following() ? period + 1 : 0,
+          .least_period = is_backing_or_following() ? period + 1 : 0,
           .may_wait_for_trough = false};
 }
 

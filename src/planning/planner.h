@@ -46,11 +46,12 @@ struct StepCriteria {
 std::optional<Step> choose_step(Snapshot history, const StepCriteria& criteria);
 
 // Cuts a track's requests into rounds, judges each, and says when to search for a step. The planner sees only counts of
-// requests; the track, which owns the plan, acts on what it says.
+// requests; the track, which owns the plan, acts on what it says. A round is one pass through the plan, or while none
+// is being followed, the requests from one search to the next.
 class Planner {
  public:
   PlanState state() const { return state_; }
-  bool is_following() const { return state_ == PlanState::backing || state_ == PlanState::following; }
+  bool is_backing_or_following() const { return state_ == PlanState::backing || state_ == PlanState::following; }
 
   // What has happened to requests.
   void note_unplanned() { ++round_.unplanned; }

@@ -41,7 +41,7 @@ std::size_t regular_lifetime(Snapshot history, std::size_t serial, const Step& s
     }
   }
   const bool regular = longest >= oldest_live && longest - shortest <= tolerance;
-  return regular && longest <= Step::kMaxRounds * step.period ? longest : 0;
+  return regular && longest <= Step::kMaxStepsLived * step.period ? longest : 0;
 }
 
 // Whether live memory is about where it was a period ago. A job's layers repeat too, but live memory climbs or falls

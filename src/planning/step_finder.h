@@ -18,7 +18,7 @@ using Snapshot = std::span<const Request>;
 // The history's last `period` requests, which have been made before in the same order.
 struct Step {
   // No block that lives longer than this many periods is planned.
-  static constexpr std::size_t kMaxRounds = 2;
+  static constexpr std::size_t kMaxStepsLived = 2;
 
   std::size_t period = 0;
   std::size_t coverage = 0;  // How many of the last requests follow the pattern.

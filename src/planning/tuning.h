@@ -1,4 +1,5 @@
-// Every number that steers `planned`. `make ablate` switches each row off in turn, and fails unless that is a net loss.
+// The numbers that steer plans, moves and the sizes of extents. `make ablate` switches each row off in turn, and fails
+// unless that is a net loss.
 #pragma once
 
 #include <array>
@@ -25,8 +26,6 @@
   /* Detours. */                                                                                                       \
   X(std::size_t, least_lead, 160 * kMiB, SIZE_MAX,                                                                     \
     "A closed job makes detours while it holds this much less than best fit needs. They scatter blocks a little.")     \
-  X(std::size_t, small_allowance, 8 * kMiB, 0,                                                                         \
-    "The small heap may grow this far beyond the peak of its live blocks, so that every size keeps its list.")         \
   /* Plans. */                                                                                                         \
   X(double, repeats_when_told, 1.5, 2,                                                                                 \
     "At set_warmup(false), half of a second repeat will do as evidence of a step, since first steps often differ.")    \
@@ -47,13 +46,19 @@ struct Tuning {
 // What a new allocator copies. Only the ablation changes it.
 inline constinit Tuning default_tuning;
 
-// Two sizes that a promise of the docs needs. They cost driver time, so the ablation would reject them as rows above.
+// Three sizes that a promise of the docs needs. They cost driver time, so the ablation would reject them as rows above.
 
 // A block of this size that takes new memory gets one extent, so that it has one handle to register or to export.
 constexpr std::size_t kOwnExtentFrom = 256 * kMiB;
 // Extents shrink until the room above the job's peak holds this many. Pinned ones could fill it otherwise, and the job
 // would not fit a device that is little larger than its live memory.
 constexpr std::size_t kExtentsInMargin = 512;
+// Some kernels read a little past their operand. So this much after a block, its *tail*, has memory too.
+constexpr std::size_t kTail = 4096;
+
+// The small heap may grow this far beyond the peak of its live blocks, so that every size keeps its list. That makes
+// hits faster, and the ablation takes no times.
+constexpr std::size_t kSmallAllowance = 8 * kMiB;
 
 // The numbers below say how the heuristics are applied, and cannot be switched off. A name that ends in Part is a
 // divisor.
@@ -65,6 +70,8 @@ constexpr std::size_t kTagFillPart = 16;
 // Blocks that get an extent of their own may leave this much unused, and this part of their sizes.
 constexpr std::size_t kMostPadding = 24 * kMiB;
 constexpr std::size_t kPaddingPart = 512;
+// Such a block still counts as taking new memory if no more than this part of it has cells, which are then replaced.
+constexpr std::size_t kReplacedPart = 8;
 
 // So many requests that a plan serves save the host about the time of one move, and so earn one.
 constexpr std::size_t kPlannedRequestsPerMove = 256;
@@ -102,7 +109,8 @@ constexpr std::size_t kRepeatsToConsult = 8;
 constexpr std::array<std::size_t, 5> kNarrowGaps = {SIZE_MAX, kGiB, 256 * kMiB, 64 * kMiB, 16 * kMiB};
 // A packing within this part of the least possible is not worth improving.
 constexpr std::size_t kNegligiblePart = 2000;
-// A round is bad if more than this part of its requests miss their slots.
+// A round is bad if more than this part of its requests miss their slots, or if any needs the driver once the plan's
+// memory has been mapped.
 constexpr std::size_t kBadRoundPart = 32;
 
 // Bounds on time, which keep each request's share of the work constant.

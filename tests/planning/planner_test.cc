@@ -67,7 +67,7 @@ TEST_F(PlannerTest, ToleratesAFewMissesAndComesBackAfterMany) {
   follow_a_plan();
   EXPECT_FALSE(round(10));
   EXPECT_TRUE(round(11));
-  EXPECT_FALSE(planner.is_following());
+  EXPECT_FALSE(planner.is_backing_or_following());
   EXPECT_FALSE(round());
   EXPECT_EQ(planner.state(), following);
 }

@@ -53,24 +53,25 @@ class Drafting final : public Work {
     if (track_.generation != generation_) return {};
 
     Planner& planner = track_.planner();
-    if (is_packed_) planner.note_packing(*step_);
+    if (has_tried_packing_) planner.note_packing(*step_);
     if (slots_ == nullptr) {
       if (until_trough_ != 0) planner.wait_for_trough(first_ + count_ + until_trough_);
       // The step is to keep its addresses, so it gets memory for all of them.
       const std::size_t lacking = excess(as_seen_, track_.home().mapped_bytes()) + context_.memory.pages.cell_size();
-      if (is_packed_) context_.move_budget.raise_ceiling(context_.memory.quota.held() + lacking);
+      if (has_tried_packing_) context_.move_budget.allow_growth_to(context_.memory.quota.held() + lacking);
       track_.no_plan_reason = failure_;
-      policy_.is_steady();  // Ends the warmup of a job that gets no plan.
+      policy_.review_peak();  // Ends the warmup of a job that gets no plan.
       return {};
     }
 
     std::size_t bytes = 0;
     for (const Range range : slots_->plan().addresses().ranges()) bytes += range.size();
     context_.log.write(LogLevel::info, "device %d: planned a step of %d requests (%s, %d slots) in %s",
-                       context_.memory.driver.info().ordinal, step_->period, is_packed_ ? "packed" : "as it ran",
-                       slots_->plan().by_address().size(), format_bytes(bytes));
+                       context_.memory.driver.info().ordinal, step_->period,
+                       has_tried_packing_ ? "packed" : "as it ran", slots_->plan().by_address().size(),
+                       format_bytes(bytes));
     track_.install(std::move(slots_));
-    track_.is_packed = is_packed_;
+    track_.is_packed = has_tried_packing_;
     policy_.note_plan_made(track_);
     return {};
   }
@@ -144,7 +145,7 @@ class Drafting final : public Work {
       return false;
     const std::size_t age = first_ + count_ - block.serial;
     const std::size_t period = step_->period;
-    return block.serial >= first_ && age <= Step::kMaxRounds * period &&
+    return block.serial >= first_ && age <= Step::kMaxStepsLived * period &&
            step_->lifetimes[(period - age % period) % period] >= age;
   }
 
@@ -178,7 +179,7 @@ class Drafting final : public Work {
   void pack() {
     stage_ = Stage::done;
     failure_ = "the step repeats, but packing it would save no memory, so it will be planned as it runs";
-    is_packed_ = true;
+    has_tried_packing_ = true;
     as_seen_ = footprint_as_seen(snapshot_, *step_, site_);
     const std::size_t most = as_seen_ > capacity_ ? capacity_ : excess(as_seen_, context_.tuning.least_packing_gain);
     finish(draft_packed(snapshot_, *step_, site_, context_.options.alignment, most));
@@ -211,7 +212,7 @@ class Drafting final : public Work {
   std::size_t as_seen_ = 0;          // How much the site needs unless the step is packed.
   Site site_;
   std::unique_ptr<Slots> slots_;
-  bool is_packed_ = false;
+  bool has_tried_packing_ = false;
   const char* failure_ =
       "no sequence of requests has repeated for long enough and left nothing behind; shapes may change from step to "
       "step";

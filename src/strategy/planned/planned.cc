@@ -75,7 +75,7 @@ void PlannedPolicy::limit_raised() {
 
 // Warmup
 
-bool PlannedPolicy::is_steady() {
+bool PlannedPolicy::review_peak() {
   const bool has_held = peak_.has_held(context_.allocated.high_water(), context_.allocations);
   if (has_held) context_.apply(JobEvent::peak_held);
   return context_.job == JobState::told || (has_held && context_.job != JobState::held);

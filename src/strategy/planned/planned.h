@@ -45,9 +45,9 @@ class PlannedPolicy final : public Policy {
   // Streams *share* during a shortage: they use the joint track, and may wait for each other. Each miss calls this to
   // begin or end the sharing. Returns whether it has done either.
   bool review_sharing(MappedArena& arena, std::size_t size, Retry retry);
-  // Whether what the job does now is what it will go on doing. A plan alone does not show that: it may be for the
-  // micro-batches of the first step.
-  bool is_steady();
+  // Ends warmup if the peak of live memory has held. Returns whether the job is *steady*: what it does now is what it
+  // will go on doing. A plan alone does not show that, since it may be for the micro-batches of the first step.
+  bool review_peak();
 
  private:
   bool set_sharing(bool on);

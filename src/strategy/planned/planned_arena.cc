@@ -18,9 +18,9 @@ Block* PlannedArena::take_small(std::size_t size) {
   // In warmup, while the driver is being called anyway, a little growth lets every size keep its list. Merging the
   // lists in each step would be slow, and would lay the heap out anew each time.
   small_peak_ = std::max(small_peak_, small_live_);
-  const std::size_t allowance = context().tuning.small_allowance;
-  const bool may_grow = !policy_.is_steady() && context().memory.likely_room() > allowance;
-  if (may_grow && small().mapped_bytes() < small_peak_ + allowance) return nullptr;
+  const bool is_steady = policy_.review_peak();
+  const bool may_grow = !is_steady && context().memory.likely_room() > kSmallAllowance;
+  if (may_grow && small().mapped_bytes() < small_peak_ + kSmallAllowance) return nullptr;
   lists_.merge();
   Block* block = small().take(size);
   return note_small(block != nullptr || !may_detour() ? block : small().take_backed(size));
@@ -82,7 +82,7 @@ Answer PlannedArena::grow_large(std::size_t size, Retry retry) {
   track.allow_plans(may_plan);
   if (review_is_due()) {
     const std::optional<StepCriteria> criteria = track.review();
-    if (track.planner().is_following()) context().move_budget.note_planned(track.slots()->plan().length());
+    if (track.planner().is_backing_or_following()) context().move_budget.note_planned(track.slots()->plan().length());
     return {.work = criteria && may_plan ? draft_plan(policy_, track, *criteria) : nullptr};
   }
   track.disengage();
@@ -119,7 +119,7 @@ Miss PlannedArena::miss_for(std::size_t size, Retry retry, Deliver deliver) {
           .size = size,
           .retry = retry,
           .deliver = std::move(deliver),
-          .is_steady = policy_.is_steady(),
+          .is_steady = policy_.review_peak(),
           .is_backing_plan = track().planner().state() == PlanState::backing};
 }
 

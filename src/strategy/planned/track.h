@@ -89,7 +89,9 @@ class Track {
   std::size_t requests_since_growth() const { return history_.end() - std::min(history_.end(), last_growth_); }
   Slots* slots() const { return slots_.get(); }
   // Whether the last round, or else the last few requests, went as planned.
-  bool is_on_plan() const { return planner_.is_following() || (slots_ != nullptr && slots_->is_on_streak()); }
+  bool is_on_plan() const {
+    return planner_.is_backing_or_following() || (slots_ != nullptr && slots_->is_on_streak());
+  }
   const RangeSet* planned_addresses() const { return is_on_plan() ? &slots_->plan().addresses() : nullptr; }
   Planner& planner() { return planner_; }
   const Planner& planner() const { return planner_; }
