@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 
 #include "support/format.h"
 
@@ -62,11 +61,7 @@ bool is_in_pass(const FrameworkNotes& notes) {
 std::size_t rise_of_this_step(const Survey& survey) {
   const RequestLog& log = survey.log;
   if (log.marks.empty() || survey.figures.request == 0) return 0;
-  std::size_t peak = 0;
-  for (const RequestLog::Request& request : std::span(log.requests).first(log.marks.back())) {
-    peak = std::max(peak, request.live_before + request.size);
-  }
-  return excess(log.live_now, peak);
+  return excess(log.live_now, log.peak(0, log.marks.back()));
 }
 
 // What is held to no purpose and could have served the request: growth first, and then the largest.

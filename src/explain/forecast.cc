@@ -1,7 +1,6 @@
 #include "explain/forecast.h"
 
 #include <algorithm>
-#include <span>
 #include <vector>
 
 #include "explain/growth.h"
@@ -24,15 +23,14 @@ Forecast forecast(const RequestLog& log, std::size_t capacity, const Forecast& e
     if (request.survivor != 0) survivors.push_back({request.survivor, request.size});
   }
   Steps steps = Steps::marked(log);
-  const bool are_marked = steps.growth_of(survivors).steps != 0;
-  if (!are_marked) steps = Steps::guessed(log);
-  const Growth growth = steps.growth_of(survivors);
-
-  std::size_t peak = 0;
-  for (const RequestLog::Request& request : std::span(log.requests).subspan(steps.recent())) {
-    peak = std::max(peak, request.live_before + request.size);
+  Growth growth = steps.growth_of(survivors);
+  const bool are_marked = growth.steps != 0;
+  if (!are_marked) {
+    steps = Steps::guessed(log);
+    growth = steps.growth_of(survivors);
   }
-  Forecast next{.room = excess(capacity, peak)};
+
+  Forecast next{.room = excess(capacity, log.peak(steps.recent(), log.requests.size()))};
   if (growth.steps == 0 || growth.may_be_layers) return next;
 
   const std::size_t level = steps.last().live;

@@ -1,6 +1,7 @@
 // A copy of all that an explanation needs to know of an allocator. The rest of this folder is pure functions of it.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <vector>
 
@@ -18,6 +19,13 @@ struct RequestLog {
     std::size_t live_before = 0;  // The bytes of the large blocks that were live when it was made.
     Address survivor = 0;         // Its block, if that is still live.
   };
+
+  // The most that was live during the requests from `first` until just before `end`.
+  std::size_t peak(std::size_t first, std::size_t end) const {
+    std::size_t most = 0;
+    for (; first < end; ++first) most = std::max(most, requests[first].live_before + requests[first].size);
+    return most;
+  }
 
   std::vector<Request> requests = {};
   std::size_t live_now = 0;
