@@ -62,9 +62,10 @@ bool Reclaimer::release_idle(Lock& lock, std::size_t target, Occasion occasion, 
     if (memory_.bytes_given_up != before) break;
     for (std::size_t index = arenas_.all().size(); index-- > 0;) {
       Arena& arena = *arenas_.all()[index];
-      if (arenas_.pools().keeps_idle(arena.pool()) != pools_in_use || !arenas_.may_release_from(arena, occasion))
-        continue;
-      drain(lock, arena, target, {.unfinished_too = unfinished_too && !arena.timeline()->is_stalled()}, timeout);
+      if (arenas_.pools().exists(arena.pool()) != pools_in_use || !arenas_.may_release_from(arena, occasion)) continue;
+      const Release release{.unfinished_too = unfinished_too && !arena.timeline()->is_stalled(),
+                            .spares_tails = occasion != Occasion::shortage};
+      drain(lock, arena, target, release, timeout);
     }
   }
   return memory_.bytes_given_up != before;
@@ -175,7 +176,9 @@ void Reclaimer::trim_released_pools(Lock& lock, bool is_short) {
     std::size_t kept = 0;
     for (const Arena* arena : arenas) kept += is_kept(arena) ? idle_bytes(*arena) : 0;
     if (!is_short && !exceeds_free_memory(lock, kept)) std::erase_if(arenas, is_kept);
-    for (Arena* arena : arenas) drain(lock, *arena, 0, {.unfinished_too = !arena->timeline()->is_stalled()});
+    for (Arena* arena : arenas) {
+      drain(lock, *arena, 0, {.unfinished_too = !arena->timeline()->is_stalled(), .spares_tails = !is_short});
+    }
   }
   // A job that allocates only within captures has no other chance to give the pools' addresses back.
   sweep(lock);
@@ -211,9 +214,7 @@ std::size_t Reclaimer::spare_unit() const {
 Refusal Reclaimer::top_up(Lock& lock) {
   const std::size_t floor = round_up(memory_.reserve.floor(), spare_unit());
   const auto kind = spare_unit() == memory_.page_size() ? Extent::Kind::device : Extent::Kind::chunk;
-  // A second try is for a device that turns out to have no extents.
-  for (int round = 0; round < 2 && memory_.quota.reserved().current() < floor; ++round) {
-    const std::size_t reserved = memory_.quota.reserved().current();
+  if (const std::size_t reserved = memory_.quota.reserved().current(); reserved < floor) {
     const std::size_t room = memory_.quota.room();
     std::size_t bytes = round_up(floor - reserved, spare_unit());
     // The last page of a floor that is within the limit may not fit: beside chunks of odd sizes, or once they are gone.

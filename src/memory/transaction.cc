@@ -61,6 +61,19 @@ void Transaction::back(std::span<const Range> places, Tier tier) {
   claim_room(tier);
 }
 
+void Transaction::back_pages(std::span<const Range> pages) {
+  for (const Range page : pages) {
+    if (const auto spare = memory_.reserve.take_to_map(page.size())) {
+      items_.push_back({.extent = *spare});
+    } else {
+      add_new(page.size(), Kind::device);
+    }
+    items_.back().to = page.begin;
+  }
+  claim_room(Tier::device);
+  if (std::exchange(refusal_, std::nullopt)) std::erase_if(items_, [](const Item& item) { return item.is_new; });
+}
+
 std::size_t Transaction::take_chunk(std::size_t size) {
   const std::size_t number = items_.size();
   add_new(size, Kind::chunk);

@@ -28,6 +28,9 @@ class Transaction {
   // Puts an extent at each of `places`: a vacated one, a spare or a new one. Only where old extents have to be used up
   // does a place get several. Vacated extents that are left over are released.
   void back(std::span<const Range> places, Tier tier);
+  // In place of `back`, for a transaction that gives memory up: puts a spare or a new extent at each of these single
+  // pages if there is room, and leaves the vacated extents to go where they would have gone.
+  void back_pages(std::span<const Range> pages);
 
   // These return the number by which to ask about the chunk afterwards.
   std::size_t take_chunk(std::size_t size);

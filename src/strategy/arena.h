@@ -34,6 +34,7 @@ struct Release {
   std::size_t bytes = 0;               // About.
   bool unfinished_too = false;         // Also what the stream has not finished with. The work then has a ticket.
   std::optional<Extent::Kind> kind{};  // Only extents of this kind.
+  bool spares_tails = true;            // The memory just past a block stays. See kTail.
 };
 
 // The memory of one stream, in one pool. Its methods run under the allocator's lock, and none of them waits.

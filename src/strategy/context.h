@@ -30,9 +30,11 @@ struct AddressRange {
   // From the start to the furthest that any block has lain, and that best fit has placed one without detours.
   std::size_t cells_touched = 0;
   std::size_t cells_of_best_fit = 0;
+  std::size_t cells_cached = 0;  // As `cells_touched`, but since the cache was last emptied.
+  bool has_departed = false;     // Plans, or huge blocks that were shifted up, have put blocks off their best fit.
 };
 
-// What side streams have shown by coming back for memory that they had lost: always after a long pause, or not.
+// What side streams have shown by coming back for the memory that they had lost: always after a long pause, or not.
 enum class Turns : std::uint8_t { unknown, taken, overlapping };
 
 class MappedArena;
@@ -40,7 +42,7 @@ class MappedArena;
 struct Context {
   Context(Device& device, Options settings);
 
-  bool in_warmup() const { return is_warmup(job); }
+  bool in_warmup() const { return job == JobState::learning || job == JobState::held; }
   bool frozen() const { return memory.driver.frozen(); }
   // Whether the stream's idle memory must stay mapped where it is, and with that stream, until empty_cache or a
   // shortage. A graph may still write a block that has been freed: PyTorch frees a capture stream's cuBLAS workspace
@@ -73,7 +75,10 @@ struct Context {
   MemoryEvent describe_memory(MemoryEvent::Kind kind, Range place) const;
 
   // By the user's call, or by a sleep. The job will probably need the memory again.
-  void note_cache_emptied() { rations.note_cache_emptied(); }
+  void note_cache_emptied() {
+    rations.note_cache_emptied();
+    for (auto& [end, range] : ranges_by_end) range.cells_cached = 0;
+  }
 
   void apply(JobEvent event) {
     job = transition(job, event);
@@ -94,6 +99,7 @@ struct Context {
 
   JobState job = JobState::learning;
   std::size_t captured_pools = 0;  // The pools that have been captured into and not released. Pools keeps the count.
+  std::uint64_t marked_steps = 0;  // Calls of mark_step.
   const Options options;
   bool page_moves = options.page_moves;  // Until look_for_registration_cache finds one.
   const Tuning tuning = default_tuning;

@@ -5,7 +5,6 @@
 
 #include "strategy/chunk_arena.h"
 #include "strategy/mapped/mapped_arena.h"
-#include "strategy/mapped/remap.h"
 
 namespace warmalloc::internal {
 namespace {
@@ -26,12 +25,6 @@ class MappedPoolArena final : public MappedArena {
   Answer grow(std::size_t size, Retry retry) override {
     Block* block = retry.was_refused && context().frozen() ? borrow(heap_for(size), size) : nullptr;
     return block != nullptr ? Answer{.block = block} : MappedArena::grow(size, retry);
-  }
-
-  std::unique_ptr<Work> release_idle(Release release) override {
-    std::unique_ptr<Remap> remap = evict_idle(release);
-    if (remap != nullptr) remap->synchronize_first();
-    return remap;
   }
 
  private:

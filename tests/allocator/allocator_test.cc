@@ -46,15 +46,15 @@ TEST_P(AnyStrategy, CountsRequestedAndRoundedBytesAndTheirPeaks) {
 
 TEST_P(AnyStrategy, KeepsThePeaksOfWarmupAndOfTheTimeSinceApart) {
   start();
-  release(use(512 * kMiB));
+  release(use(480 * kMiB));
   allocator->empty_cache();
   allocator->set_warmup(false);
   release(use(160 * kMiB));
-  EXPECT_EQ(stats().max_allocated_in_warmup, 512 * kMiB);
+  EXPECT_EQ(stats().max_allocated_in_warmup, 480 * kMiB);
   EXPECT_EQ(stats().max_allocated_after_warmup, 160 * kMiB);
-  EXPECT_EQ(stats().max_reserved_in_warmup, 512 * kMiB);
+  EXPECT_EQ(stats().max_reserved_in_warmup, 480 * kMiB);
   EXPECT_EQ(stats().max_reserved_after_warmup, 160 * kMiB);
-  EXPECT_EQ(stats().max_reserved, 512 * kMiB);
+  EXPECT_EQ(stats().max_reserved, 480 * kMiB);
 }
 
 TEST_P(AnyStrategy, ServesZeroBytesAsNull) {

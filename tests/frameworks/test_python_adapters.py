@@ -284,7 +284,7 @@ def test_numba_is_refused_too_late_or_on_an_old_driver(monkeypatch):
 
 
 def test_the_example_reserves_its_memory_once():
-    assert run(EXAMPLE.read_text()) == "3 requests, 1024 MiB reserved\n"
+    assert run(EXAMPLE.read_text()) == "3 requests, 1026 MiB reserved\n"  # With the page after the block.
 
 
 def test_blocks_may_be_alive_at_exit_even_in_a_cycle():

@@ -148,7 +148,7 @@ class SleepingProgram {
     allocator_->record_stream(pointer(address), stream);
   }
 
-  // A handle that waits to be opened pins the block's extents.
+  // A handle that waits to be opened holds the block's extents.
   void share() {
     if (live_.empty()) return;
     auto& [address, block] = *any_block();

@@ -13,9 +13,14 @@ namespace {
 class Floor : public Rig {
  protected:
   std::size_t handles_under(std::size_t bytes) {
-    const std::size_t before = device->usage().mapped_handles;
-    use(bytes);
-    return device->usage().mapped_handles - before;
+    const auto block = reinterpret_cast<std::uintptr_t>(use(bytes));
+    // A new observer is told of every extent that is mapped.
+    const auto count = std::make_shared<std::size_t>();
+    allocator->add_observer([=](const MemoryEvent& event) {
+      const bool is_beneath = event.address < block + bytes && block < event.address + event.size;
+      if (event.kind == MemoryEvent::Kind::mapped && is_beneath) ++*count;
+    });
+    return *count;
   }
 };
 

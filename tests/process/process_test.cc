@@ -272,7 +272,7 @@ TEST(CInterface, AGraphPoolIsCapturedIntoRestoredAndTrimmed) {
       warmalloc_free(block = c_malloc(bytes, 0, streams[0]));
       EXPECT_EQ(warmalloc_end_capture(pool, 0), WARMALLOC_OK);
     }
-    EXPECT_EQ(reserved(), 512 * kMiB);
+    EXPECT_EQ(reserved(), 514 * kMiB);  // With the page after the block.
     EXPECT_EQ(warmalloc_malloc_at(pool, block, kMiB, 0, streams[0]), WARMALLOC_OK);
     EXPECT_EQ(warmalloc_malloc_at(pool, block, kMiB, 0, streams[0]), WARMALLOC_INVALID_ARGUMENT);
     EXPECT_EQ(warmalloc_free(block), WARMALLOC_OK);

@@ -64,7 +64,7 @@ def test_a_graph_pool_is_routed_to_restored_and_trimmed():
     for size in (256 * MiB, 512 * MiB):
         allocator.deallocate(address := allocator.allocate(size, streams[0]))
     allocator.end_routing(pool)
-    assert allocator.explain().account.pools_idle == 512 * MiB
+    assert allocator.explain().account.pools_idle == 514 * MiB  # With the page after the block.
 
     assert allocator.allocate_at(pool, address, MiB, streams[0]) == address
     with pytest.raises(warmalloc.InvalidArgumentError):

@@ -122,7 +122,7 @@ TEST_P(ReleasedPools, StayIfTheCudaCaptureHasBegunAlready) {
     pool = allocator->create_pool();
     device->begin_capture(stream);
     joins ? allocator->join_capture(pool, [](Stream) { return true; }) : allocator->begin_capture(pool, stream);
-    EXPECT_EQ(held(), 2 * kGiB);
+    EXPECT_EQ(held(), 2 * kGiB + kTailPage);
     device->end_capture(stream);
     allocator->end_capture(pool);
   }
@@ -143,7 +143,7 @@ TEST_P(GraphPool, MakesABlockLiveAgainOnlyWhereItIsFree) {
   EXPECT_THROW((void)allocator->allocate_at(pool, block, kMiB, stream), Error);
   EXPECT_THROW((void)allocator->allocate_at(pool, &block, kMiB, stream), Error);
   allocator->trim_pool(pool);
-  EXPECT_EQ(held(), 8 * kMiB);
+  EXPECT_EQ(held(), 8 * kMiB + kTailPage);
 }
 
 // Ranks pair the chunks of a registered pool by their order, whatever addresses each driver has chosen.

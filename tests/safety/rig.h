@@ -22,6 +22,8 @@ namespace safety {
 
 inline constexpr std::size_t kMiB = std::size_t{1} << 20U;
 inline constexpr std::size_t kGiB = std::size_t{1} << 30U;
+// Mapped after a block that ends where a page does, for kernels that read past their operand.
+inline constexpr std::size_t kTailPage = 2 * kMiB;
 
 using Call = SimulatedDevice::Call;
 using Cause = OutOfMemory::Cause;

@@ -42,12 +42,13 @@ TEST_P(Quota, ANeighbourChangesNeitherOwnStatisticsNorTheQuota) {
   start(32 * kGiB);
   EXPECT_EQ(allocator->memory_info().used, 0U);
   use(2 * kGiB);
+  const std::size_t used = 2 * kGiB + (GetParam() == Strategy::planned ? kTailPage : 0);
   for (const std::size_t neighbour : {10 * kGiB, std::size_t{0}}) {
     ASSERT_TRUE(device->set_neighbour_bytes(neighbour));
     const MemoryInfo info = allocator->memory_info();
     EXPECT_EQ((std::vector{info.total, info.used, info.free, info.outside, info.device_total}),
-              (std::vector{8 * kGiB, 2 * kGiB, 6 * kGiB, neighbour, 32 * kGiB}));
-    EXPECT_EQ(stats().reserved, 2 * kGiB);
+              (std::vector{8 * kGiB, used, 8 * kGiB - used, neighbour, 32 * kGiB}));
+    EXPECT_EQ(stats().reserved, used);
     EXPECT_EQ(stats().limit, 8 * kGiB);
   }
   use(6 * kGiB);

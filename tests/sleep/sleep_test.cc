@@ -176,7 +176,7 @@ TEST_F(Sleep, BlocksFreedWhileAsleepDoNotWake) {
 
   allocator->wake();
   EXPECT_TRUE(is_intact(kept));
-  EXPECT_EQ(held(), 2 * kMiB);
+  EXPECT_EQ(held(), 2 * kMiB + kTailPage);
   EXPECT_TRUE(is_intact(fill(kGiB)));
 }
 
@@ -448,7 +448,7 @@ TEST_F(Sleep, AFailureOnOneDeviceChangesNoOther) {
   EXPECT_TRUE(is_intact(data));
   EXPECT_EQ(on_host() + device->calls(Call::unmap_pages), 0U);
 
-  EXPECT_EQ(internal::Sleep::change(both, {Direction::sleep, {kAllTags}}).released, 2 * kGiB);
+  EXPECT_EQ(internal::Sleep::change(both, {Direction::sleep, {kAllTags}}).released, 2 * (kGiB + kTailPage));
   second.set_limit(kMiB);
   EXPECT_THROW(internal::Sleep::change(both, {Direction::wake, {kAllTags}}), OutOfMemory);
   EXPECT_EQ(held(), 0U);

@@ -61,7 +61,7 @@ TEST_F(Sharing, GrowsRatherThanWaitWhileThereIsRoom) {
   release(use(kGiB, permanent_stream()));
   use(kGiB);
   EXPECT_EQ(stats().waits + stats().stream_waits, 0U);
-  EXPECT_EQ(held(), 2 * kGiB);
+  EXPECT_EQ(held(), 2 * (kGiB + kTailPage));
 }
 
 TEST_F(Sharing, WaitsOnTheDeviceWhenMemoryIsShort) {

@@ -46,11 +46,11 @@ def test_allocated_and_its_peak(api):
 @both_modules
 def test_reserved_follows_the_driver(api):
     before = held()
-    block(256 * MIB)
-    assert api.memory_reserved() == held() == before + 256 * MIB
+    block(257 * MIB)
+    assert api.memory_reserved() == held() == before + 258 * MIB
     api.empty_cache()
     assert api.memory_reserved() == held() == before
-    assert api.max_memory_reserved() == before + 256 * MIB
+    assert api.max_memory_reserved() == before + 258 * MIB
     api.reset_peak_memory_stats()
     assert api.max_memory_reserved() == before
 
@@ -58,9 +58,9 @@ def test_reserved_follows_the_driver(api):
 @as_native
 def test_a_reserved_peak_counts_even_if_nobody_looked():
     before = held()
-    block(256 * MIB)
+    block(257 * MIB)
     torch.cuda.empty_cache()
-    assert torch.cuda.max_memory_reserved() == before + 256 * MIB
+    assert torch.cuda.max_memory_reserved() == before + 258 * MIB
 
 
 @as_native

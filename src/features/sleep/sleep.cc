@@ -24,7 +24,8 @@ void cut_at_free_blocks(Context& context, const std::vector<const AddressRange*>
     for (Block* block = range->anchor->above; block != nullptr; block = block->above) {
       const Range pages = context.memory.pages.pages_within(block->range());
       if (!is_free(block) || pages.empty()) continue;
-      for (const Address edge : {pages.begin, pages.end}) context.memory.pages.cut_sleep_at(edge);
+      for (const Address edge : {pages.begin, pages.begin + context.memory.page_size(), pages.end})
+        context.memory.pages.cut_sleep_at(edge);
       block->heap->note_changed(block);
     }
   }

@@ -50,8 +50,9 @@ void evict_from(const Miss& miss, Remap& remap, const Sources& sources, std::siz
 // Within a heap, eviction starts at the far end of the largest gap, since best fit comes to that last.
 void evict(const Miss& miss, Remap& remap, const Sources& sources, std::size_t bytes) {
   const RangeSet* keep = sources.spares_plan ? miss.arena.planned_addresses() : nullptr;
+  const bool spares_tails = !miss.may_not_fit(miss.missing());
   for (const bool unfinished_too : {false, true})
-    evict_from(miss, remap, sources, bytes, {keep, unfinished_too, Extent::Kind::device});
+    evict_from(miss, remap, sources, bytes, {keep, unfinished_too, Extent::Kind::device, spares_tails});
 }
 
 // Whether some extent has been evicted from a heap that will probably want it back.
@@ -140,6 +141,7 @@ void note_touched(const Miss& miss, Range range) {
   const std::size_t cells = (range.end - around.range.begin + cell - 1) / cell;
   const auto advance = [&](std::size_t& mark) { return excess(cells, std::exchange(mark, std::max(mark, cells))); };
   const std::size_t fresh = advance(around.cells_touched);
+  advance(around.cells_cached);
   context.move_budget.earn(fresh);
   context.rations.earn(fresh);
   if (!miss.follows_best_fit || miss.slot) return;
@@ -180,12 +182,17 @@ bool may_wait_for_others(const Miss& miss) {
 Answer back(const Miss& miss, Window window) {
   Context& context = miss.context;
   const Memory& memory = context.memory;
-  if (memory.pages.backed().count(window.range) < miss.size) context.look_for_registration_cache();
-  const Layout layout = choose_layout(miss, window);
+  if (memory.pages.backed().count(window.range) < miss.size || miss.heap().lacks_tail(window.first, window.range.end))
+    context.look_for_registration_cache();
+  if (miss.slot) context.range_at(window.range.begin)->has_departed = true;
+  Layout layout = choose_layout(miss, window);
+  if (!miss.may_not_fit(window.missing + memory.pages.cell_size()))
+    layout.tail = miss.heap().tail_page(window.first, window.range.end);
   const bool replaces = layout.replaces_oversize && !memory.pages.oversize_split_by(window.range).empty();
-  if (window.missing == 0 && !replaces) return {.block = miss.deliver(miss.heap().carve(window.first, window.range))};
+  if (window.missing == 0 && memory.pages.missing(layout.tail) == 0 && !replaces)
+    return {.block = miss.deliver(miss.heap().carve(window.first, window.range))};
 
-  note_touched(miss, window.range);
+  note_touched(miss, {window.range.begin, std::max(window.range.end, layout.tail.end)});
   auto remap = std::make_unique<Remap>(context);
   const std::size_t missing = remap->claim(miss.heap(), window, layout);
   context.move_budget.charge(remap->extents_evicted(), remap->bytes_evicted());

@@ -24,6 +24,23 @@ Block* Heap::inner_fit_or(Block* top, std::size_t size) const {
   return found;
 }
 
+// Expandable segments have no memory past the furthest cell that a block has reached. A block that ends there needs no
+// tail here either, as long as it lies where they would have put it.
+Range Heap::tail_page(const Block* gap, Address end) const {
+  const Range page = pages_.pages_within({end, end + tail_ + context_.memory.page_size() - 1});
+  if (page.empty() || page.begin >= gap->end()) return {};
+  const AddressRange& around = *context_.range_at(page.begin);
+  const std::size_t offset = page.begin - around.range.begin;
+  const std::size_t cell = pages_.cell_size();
+  const bool is_past_reach = gap->above == nullptr && offset % cell == 0 && offset / cell >= around.cells_cached;
+  return is_past_reach && !around.has_departed && family_ != Family::small ? Range{} : page;
+}
+
+bool Heap::lacks_tail(const Block* gap, Address end) const {
+  const Range page = tail_page(gap, end);
+  return !page.empty() && !pages_.mapped().overlaps(page);
+}
+
 Block* Heap::take_backed(std::size_t size) {
   Block* found = nullptr;
   Range part;
@@ -31,7 +48,7 @@ Block* Heap::take_backed(std::size_t size) {
   gaps().for_each_fit(size, [&](Block* gap) {
     for (const Range memory : usable().overlapping(gap->range())) {
       part = intersection(memory, gap->range());
-      if (part.size() < size) continue;
+      if (part.size() < size || lacks_tail(gap, part.begin + size)) continue;
       found = gap;
       return false;
     }
@@ -42,7 +59,8 @@ Block* Heap::take_backed(std::size_t size) {
 
 Block* Heap::take_at(Range range, std::size_t most_gaps) {
   Block* gap = usable().contains(range, backed_hint_) ? find_around(gaps(), range, most_gaps) : nullptr;
-  return gap != nullptr ? carve(gap, range) : nullptr;
+  // A graph expects its block at this address, with or without a tail.
+  return gap != nullptr && (owner_.pool() != PoolId::none || !lacks_tail(gap, range.end)) ? carve(gap, range) : nullptr;
 }
 
 // Between heaps

@@ -32,8 +32,8 @@ class Heap {
   // A pool's or a tag's heaps are `isolated`: they take over no addresses, and give none up.
   enum class Family : std::uint8_t { small, large, isolated };
 
-  Heap(Context& context, Arena& owner, Family family)
-      : context_(context), timeline_(*owner.timeline()), owner_(owner), family_(family) {}
+  Heap(Context& context, Arena& owner, Family family, std::size_t tail = 0)
+      : context_(context), timeline_(*owner.timeline()), owner_(owner), family_(family), tail_(tail) {}
   ~Heap();
   Heap(const Heap&) = delete;
   Heap& operator=(const Heap&) = delete;
@@ -55,11 +55,20 @@ class Heap {
     return may_have_rival ? inner_fit_or(gap, size) : gap;
   }
 
-  // The three `take` functions return null unless the addresses that they choose have memory already.
+  // The further page that the tail of a block needs, if the block ends at `end`, in `gap` or just below it. Mostly the
+  // tail lies in the block's own last page, and then the result is empty.
+  Range tail_page(const Block* gap, Address end) const;
+  bool lacks_tail(const Block* gap, Address end) const;
+  // The same page for the block below `gap`, if there is one.
+  Range tail_page_in(const Block* gap) const {
+    return gap->below->size > 0 && !is_free(gap->below) ? tail_page(gap, gap->address) : Range{};
+  }
+
+  // The three `take` functions return null unless the addresses that they choose, and their tail, have memory already.
   // Takes the start of the best fit.
   [[gnu::always_inline]] Block* take(std::size_t size) {
     Block* gap = best_fit(size);
-    if (gap == nullptr || !pages_.backed().contains({gap->address, gap->address + size}, backed_hint_)) return nullptr;
+    if (gap == nullptr || !is_backed(gap, {gap->address, gap->address + size})) return nullptr;
     context_.blocks.reserve(1);
     gaps_.erase(gap);
     if (gap->size > size) gaps_.insert(context_.blocks.split(gap, gap->address + size));
@@ -139,6 +148,10 @@ class Heap {
   Heap& home_of(const Block* block) const { return *context_.range_at(block->address)->home; }
   // A pool replaces no extent, so there a block may as well use part of an oversize one.
   const RangeSet& usable() const { return owner_.pool() != PoolId::none ? pages_.mapped() : pages_.backed(); }
+  bool is_backed(const Block* gap, Range range) {
+    return pages_.backed().contains({range.begin, range.end + tail_}, backed_hint_) ||
+           (pages_.backed().contains(range, backed_hint_) && !lacks_tail(gap, range.end));
+  }
   Block* inner_fit_or(Block* top, std::size_t size) const;
   bool is_empty(const AddressRange& range) const;
 
@@ -152,6 +165,7 @@ class Heap {
   mutable Gaps gaps_;  // Visiting the gaps brings their index up to date.
   Arena& owner_;
   Family family_;
+  std::size_t tail_;          // The bytes after each block that have memory too. See kTail.
   std::size_t borrowed_ = 0;  // The bytes of this heap's blocks that lie in other heaps' ranges.
   std::vector<AddressRange> ranges_;
   const Lessee* lessee_ = nullptr;

@@ -25,6 +25,11 @@ void shift_up(Heap& heap, Window& window, Range shifted) {
   window.range = shifted;
 }
 
+// Whether so little of `range` has ordinary extents, such as that of a neighbour's tail, that they are worth replacing.
+bool is_mostly_new(const PageTable& pages, Range range) {
+  return pages.backed().count(range) <= range.size() / kReplacedPart;
+}
+
 // A huge block that takes new memory gets one extent, which RDMA needs, and which saves most of the driver's time in
 // loading a model. While the job is loading, the block moves up to where its neighbour's extent ends, and has its last
 // page to itself. Otherwise the extent is of the pages that lie wholly within the block. Returns those pages, if any.
@@ -34,25 +39,28 @@ Range pages_of_its_own(const Miss& miss, Window& window) {
   const Range fit = window.range;
   Address begin = fit.begin;
   pages.for_each_in({begin, begin + 1}, [&](Range place, const Extent& /*extent*/) {
-    if (!pages.is_oversize(place) || place.begin < window.first->address) begin = place.end;
+    if (place.begin < window.first->address) begin = place.end;
     return false;
   });
   const Range inner = pages.pages_within({begin, fit.end});
-  if (inner.empty() || !pages.is_oversize(inner) || pages.backed().overlaps(inner)) return {};
+  if (inner.empty() || !pages.is_oversize(inner) || !is_mostly_new(pages, inner)) return {};
 
   const Range shifted{inner.begin, inner.begin + miss.size};
   const Range padded = pages.pages_around(shifted);
   const bool may_shift = !miss.slot && fit.begin - window.first->address < context.memory.page_size() &&
-                         padded.end <= window.first->end() && !pages.backed().overlaps(padded);
+                         padded.end <= window.first->end() && is_mostly_new(pages, padded);
   const bool exists = may_shift && pages.missing(shifted) == 0 && pages.oversize_split_by(shifted).empty();
   if (!exists) {
     const AddressRange& around = *context.range_at(fit.begin);
     const bool is_fresh = (fit.begin - around.range.begin) / pages.cell_size() + 1 >= around.cells_touched;
     if (!is_fresh && context.rations.huge_blocks_come_and_go()) return {};
+    // Slots overlap, so the plan's next round would replace the extent, unless the job releases it before.
+    if (miss.slot && !context.rations.cache_is_emptied_often()) return {};
     if (!may_shift || !miss.heap().is_loading() || !context.rations.take_padding(padded.end - fit.end, miss.size))
       return inner;
   }
   shift_up(miss.heap(), window, shifted);
+  if (padded.end != fit.end) context.range_at(fit.begin)->has_departed = true;
   window.missing = pages.missing(shifted);
   return padded;
 }
@@ -88,7 +96,11 @@ Layout choose_layout(const Miss& miss, Window& window) {
       return layout;
     layout.unit = fine;
   }
-  if (layout.whole.empty() && !miss.retry.was_refused) {
+  // A block with an extent of its own maps ahead only if its tail needs an extent anyway, and never to a new peak.
+  const bool maps_ahead =
+      layout.whole.empty() || (miss.heap().lacks_tail(window.first, window.range.end) &&
+                               memory.quota.held() + window.missing + cell <= memory.quota.reserved().high_water());
+  if (maps_ahead && !miss.retry.was_refused) {
     // There can be thousands of tags, each with one block, so a tag's heap maps little ahead while it is small.
     layout.fill = miss.arena.role() == Role::stream ? cell : (window.range.begin - origin) / kTagFillPart;
   }

@@ -12,8 +12,8 @@ using Family = Heap::Family;
 
 MappedArena::MappedArena(Context& context, std::shared_ptr<Timeline> timeline, Role role, PoolId pool)
     : Arena(context, std::move(timeline), pool),
-      small_(context, *this, role == Role::stream ? Family::small : Family::isolated),
-      large_(context, *this, role == Role::stream ? Family::large : Family::isolated),
+      small_(context, *this, role == Role::stream ? Family::small : Family::isolated, role == Role::stream ? kTail : 0),
+      large_(context, *this, role == Role::stream ? Family::large : Family::isolated, role == Role::tag ? 0 : kTail),
       role_(role),
       index_among_donors_(context.donors.size()) {
   if (role != Role::pool) context.donors.push_back(this);
@@ -39,8 +39,11 @@ bool MappedArena::may_move() const {
 void MappedArena::note_miss() {
   if (!paused_since_) return;
   const std::uint64_t pause = context().allocations - *std::exchange(paused_since_, std::nullopt);
-  if (timeline()->handle != nullptr && context().turns != Turns::overlapping)
-    context().turns = pause < kLeastPause ? Turns::overlapping : Turns::taken;
+  if (timeline()->handle != nullptr && context().turns != Turns::overlapping) {
+    // A stream that has kept most of its memory, as those of FSDP do, has not made way for the others.
+    if (2 * large_.mapped_bytes() <= mapped_before_loss_) context().turns = Turns::taken;
+    if (pause < kLeastPause) context().turns = Turns::overlapping;
+  }
   if (pause <= rests_after_) return;
   // Streams that take turns all pause alike, so what one arena has shown holds for all that there are now.
   for (MappedArena* arena : context().donors) arena->rests_after_ = std::max(arena->rests_after_, 2 * pause);
@@ -77,19 +80,19 @@ void MappedArena::return_borrowed() {
   for (Heap* heap : {&large_, &small_}) heap->return_borrowed();
 }
 
-std::unique_ptr<Remap> MappedArena::evict_idle(Release release) {
+std::unique_ptr<Work> MappedArena::release_idle(Release release) {
   expose_idle_memory();
   auto remap = std::make_unique<Remap>(context());
   for (Heap* heap : {&large_, &small_}) {
     if (release.unfinished_too && role_ != Role::pool) heap->gather_split_extents();
-    const Eviction which{.unfinished_too = release.unfinished_too, .kind = release.kind};
+    const Eviction which{
+        .unfinished_too = release.unfinished_too, .kind = release.kind, .spares_tails = release.spares_tails};
     release.bytes = excess(release.bytes, remap->evict(*heap, heap->idle_gaps(), release.bytes, which));
   }
-  remap->release();
+  // Any stream may have used a pool's memory, by launching its graphs.
+  remap->release(/*synchronizes=*/role_ == Role::pool);
   return remap->extents_evicted() > 0 ? std::move(remap) : nullptr;
 }
-
-std::unique_ptr<Work> MappedArena::release_idle(Release release) { return evict_idle(release); }
 
 void MappedArena::release_addresses() {
   for (Heap* heap : {&large_, &small_}) heap->release_empty_ranges();

@@ -6,14 +6,13 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "strategy/arena.h"
 #include "strategy/mapped/heap.h"
 
 namespace warmalloc::internal {
-
-class Remap;
 
 // Small blocks have a heap of their own, as in PyTorch, since the few that stay would cut the rest up.
 class MappedArena : public Arena {
@@ -63,7 +62,9 @@ class MappedArena : public Arena {
   // Whether the arena is *resting*: the job seems to have left it, so that others may have its finished extents.
   bool is_resting() const { return context().allocations - last_request_ > rests_after_; }
   // Another arena has taken memory from this one.
-  void note_loss() { paused_since_ = last_request_; }
+  void note_loss() {
+    if (!std::exchange(paused_since_, last_request_)) mapped_before_loss_ = large_.mapped_bytes();
+  }
   // A miss after such a loss shows that the arena had only paused, and for how long.
   void note_miss();
   // Whether this is one of several side streams that work one after the other, and so are as good as one stream. Such
@@ -73,8 +74,6 @@ class MappedArena : public Arena {
 
  protected:
   void note_request() { last_request_ = context().allocations; }
-  // Claims idle extents for release. Null if there are none.
-  std::unique_ptr<Remap> evict_idle(Release release);
 
  private:
   std::uint64_t last_request_ = 0;  // In Context::allocations, as are the other times here.
@@ -83,6 +82,7 @@ class MappedArena : public Arena {
   Role role_;
   std::uint64_t rests_after_ = 0;              // Twice the longest pause that an arena is known to have come back from.
   std::optional<std::uint64_t> paused_since_;  // Set from a loss until the next miss.
+  std::size_t mapped_before_loss_ = 0;
   std::size_t index_among_donors_ = 0;
 };
 

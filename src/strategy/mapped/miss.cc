@@ -148,8 +148,8 @@ std::unique_ptr<Work> wait_for_pending(const Miss& miss) {
 
 }  // namespace
 
-// The remedies go from the cheapest to the dearest. If the last is refused, the allocator's recovery comes back here
-// with `retry` saying so, and then releases whatever is idle.
+// The remedies go from the cheapest to the dearest. If the last is refused, Core::serve comes back here twice more,
+// with `retry` saying so, before its recovery releases whatever is idle.
 std::optional<Answer> serve(Miss& miss) {
   Context& context = miss.context;
   miss.arena.note_miss();

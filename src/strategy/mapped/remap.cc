@@ -11,7 +11,7 @@ using Code = DeviceStatus::Code;
 std::size_t Remap::claim(Heap& heap, const Window& window, const Layout& layout) {
   window_ = window.range;
   const Range gap = window.first->range();
-  const Range needed = pages_.pages_around(window_);
+  const Range needed = pages_.pages_around(layout.tail.empty() ? window_ : hull(window_, layout.tail));
   // The first and last extents are filled out to the grid, so that they are whole cells wherever that can be.
   const auto past_line = [&](Address address) { return excess(address, layout.origin) % layout.unit; };
   const std::size_t fill = round_down(layout.fill, context_.memory.page_size());
@@ -29,11 +29,12 @@ std::size_t Remap::claim(Heap& heap, const Window& window, const Layout& layout)
     staying.remove(intersection(place, reach));
     whole = hull(whole, place);
   };
-  if (layout.whole.empty()) {
-    for (const Range place : pages_.oversize_split_by(window_)) replace(place);
+  const auto split = pages_.oversize_split_by(window_);
+  if (layout.whole.empty() || (window.missing == 0 && split.empty())) {
+    for (const Range place : split) replace(place);
   } else {
-    for (const Range place : pages_.places_in(needed)) {
-      if (pages_.is_oversize(place)) replace(place);
+    for (const Range place : pages_.places_in(pages_.pages_around(window_))) {
+      if (pages_.is_oversize(place) || layout.whole.contains(place)) replace(place);
     }
   }
 
@@ -44,6 +45,13 @@ std::size_t Remap::claim(Heap& heap, const Window& window, const Layout& layout)
     whole = hull(whole, hole);
     missing += hole.size();
   });
+  // A replaced extent may have been the tail of the block below the gap.
+  const Range tail_below = heap.tail_page_in(window.first);
+  const bool is_replaced = !tail_below.empty() && whole.contains(tail_below) && !staying.overlaps(tail_below);
+  if (is_replaced && std::ranges::none_of(places_, [&](Range place) { return place.overlaps(tail_below); })) {
+    places_.push_back(tail_below);
+    missing += tail_below.size();
+  }
   claimed_ = heap.claim(window.first, whole);
   bytes_replaced_ = bytes_evicted_;
   return missing;
@@ -54,8 +62,25 @@ void Remap::cut_into_extents(Range hole, const Layout& layout) {
     Address end = rest.begin + layout.unit - (rest.begin - layout.origin) % layout.unit;
     if (rest.begin < layout.whole.end)
       end = rest.begin < layout.whole.begin ? std::min(end, layout.whole.begin) : layout.whole.end;
+    // A part of a cell that held both the block and its tail would be pinned by the next block.
+    if (layout.fill < layout.unit && rest.begin < layout.tail.begin) end = std::min(end, layout.tail.begin);
     places_.push_back({rest.begin, std::min(end, rest.end)});
   }
+}
+
+// About `bytes` of the gap's extents, highest first. The one under `tail` stays if it is a single page, or asleep.
+std::vector<Range> Remap::choose_extents(Range gap, Range tail, std::size_t bytes, const Eviction& which) const {
+  std::vector<Range> places;
+  pages_.for_each_movable(gap, [&](Range place, const Extent& extent) {
+    const Address reach = place.begin - (which.spares_tails && !pages_.is_oversize(place) ? kTail : 0);
+    const bool is_kept = which.keep != nullptr && which.keep->overlaps({reach, place.end});
+    const bool is_tail = tail.contains(place) || (place.overlaps(tail) && extent.is_asleep());
+    if (is_kept || is_tail || extent.kind != which.kind.value_or(extent.kind)) return true;
+    places.push_back(place);
+    bytes = excess(bytes, place.size());
+    return bytes > 0;
+  });
+  return places;
 }
 
 std::size_t Remap::evict(Heap& heap, std::span<Block* const> gaps, std::size_t bytes, const Eviction& which) {
@@ -63,15 +88,10 @@ std::size_t Remap::evict(Heap& heap, std::span<Block* const> gaps, std::size_t b
   for (Block* gap : gaps) {
     if (bytes_evicted_ - before >= bytes) break;
     if (!which.unfinished_too && gap->freed_at > heap.timeline().done) continue;
-    std::vector<Range> places;
-    std::size_t total = bytes_evicted_ - before;
-    pages_.for_each_movable(gap->range(), [&](Range place, const Extent& extent) {
-      const bool is_kept = which.keep != nullptr && which.keep->overlaps(place);
-      if (is_kept || extent.kind != which.kind.value_or(extent.kind)) return true;
-      places.push_back(place);
-      total += place.size();
-      return total < bytes;
-    });
+    const Range tail = which.spares_tails ? heap.tail_page_in(gap) : Range{};
+    const std::vector<Range> places = choose_extents(gap->range(), tail, bytes - (bytes_evicted_ - before), which);
+    // The tail gets a page in place of its extent, which it would otherwise pin.
+    if (!places.empty() && places.back().overlaps(tail)) places_.push_back(tail);
     if (!places.empty()) wait_for(heap, gap->freed_at);
     // The extents come highest first, and a gap keeps its record for what is left below a cut.
     for (auto first = places.begin(); first != places.end();) {
@@ -106,8 +126,10 @@ void Remap::back(Tier tier, Deliver deliver) {
   if (transaction_.is_refused()) tickets.clear();
 }
 
-void Remap::release() {
+void Remap::release(bool synchronizes) {
+  synchronizes_ = synchronizes;
   if (context_.memory.reserve.floor() == 0) transaction_.release_vacated();
+  transaction_.back_pages(places_);
 }
 
 void Remap::run() noexcept {
@@ -169,7 +191,8 @@ std::unique_ptr<Work> add_range_for(Context& context, Heap& heap, std::size_t si
   const std::size_t doublings = std::bit_width(context.ranges_by_end.size() / (is_isolated ? 64 : 4));
   const bool is_default = !is_isolated && heap.timeline().handle == nullptr;
   const std::size_t halvings = is_default ? 0 : std::min<std::size_t>(1 + 2 * doublings, 9);
-  const std::size_t first = size <= kLargestSmall ? kGiB / 8 : (2 * context.memory.quota.ceiling()) >> halvings;
+  const std::size_t for_large = (2 * context.memory.quota.ceiling()) >> halvings;
+  const std::size_t first = size > kLargestSmall ? for_large : std::max(kGiB / 8, for_large / 64);
   auto work = std::make_unique<AddRange>(context, heap, size, std::max({first, heap.address_space(), 4 * size}));
   work->reason = "a stream or a pool needed new addresses";
   return work;

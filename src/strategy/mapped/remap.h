@@ -22,6 +22,7 @@ struct Layout {
   std::size_t unit = 0;            // Whole pages.
   std::size_t fill = 0;            // Extents reach at most this far past the window, so the next block needs no call.
   Range whole{};                   // These pages get one extent instead.
+  Range tail{};                    // This page, just past the window, gets memory too. See kTail.
   bool replaces_oversize = false;  // Idle oversize extents that the block would pin are released first.
 };
 
@@ -30,6 +31,7 @@ struct Eviction {
   const RangeSet* keep = nullptr;  // Extents that overlap these addresses stay.
   bool unfinished_too = false;
   std::optional<Extent::Kind> kind{};  // Extents of other kinds stay.
+  bool spares_tails = false;           // Those of blocks, and of the addresses in `keep`.
 };
 
 // Takes idle extents from some places, and puts memory behind a window, or does just one of the two. First claim the
@@ -53,15 +55,15 @@ class Remap final : public Work {
 
   // The evicted extents go behind the window, with new ones for what is still lacking.
   void back(Tier tier, Deliver deliver);
-  // The evicted extents go to the driver, or to the reserve if there is one.
-  void release();
-  // Any stream may have used a pool's memory, by launching its graphs, so the whole device is waited for first.
-  void synchronize_first() { synchronizes_ = true; }
+  // The evicted extents go to the driver, or to the reserve if there is one. With `synchronizes`, the whole device is
+  // waited for first.
+  void release(bool synchronizes = false);
 
   void run() noexcept override;
   Answer settle() override;
 
  private:
+  std::vector<Range> choose_extents(Range gap, Range tail, std::size_t bytes, const Eviction& which) const;
   void vacate(Range place);
   void wait_for(const Heap& heap, Tick tick);
   void cut_into_extents(Range hole, const Layout& layout);
