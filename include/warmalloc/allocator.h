@@ -34,6 +34,9 @@ struct BlockRequest {
   /// The block will seldom be touched, so under FLAGS_warmalloc_memory_scaling it takes device memory only as far as
   /// the job's peak leaves room. It means nothing without that flag, or in a pool.
   bool is_cold = false;
+  /// The block must lie in a plain chunk, which CUDA IPC accepts, even where the strategy or the pool maps its memory.
+  /// Such chunks are sized as those of PoolKind::chunks. They are not planned, and cannot sleep or overflow.
+  bool in_chunk = false;
 };
 
 /// A live block that would lie better elsewhere. See Allocator::misplaced.

@@ -45,9 +45,6 @@ struct PoolOptions {
   bool splits = true;
   /// If true, a request outside the pools that is refused may have one of this pool's free blocks.
   bool lends = false;
-  /// If false, the pool's idle chunks go back at empty_cache and in any shortage, as those of the common cache do. Then
-  /// no graph may be captured into it.
-  bool keeps_idle = true;
 };
 
 }  // namespace warmalloc

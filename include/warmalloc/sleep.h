@@ -28,7 +28,7 @@ struct Unreleased {
   /// Why it stays.
   enum class Cause {
     shared,      ///< Another process has it open.
-    chunk_pool,  ///< It is in a pool of plain chunks.
+    chunk_pool,  ///< It is in plain chunks, of a pool or of BlockRequest::in_chunk.
     strategy,    ///< The strategy, or the device, has no mapped memory.
     driver,      ///< A driver call failed. Another sleep tries again.
   };

@@ -83,7 +83,7 @@ void* Allocator::allocate(std::size_t bytes, Stream stream) {
 
 void* Allocator::allocate(const BlockRequest& request) {
   Core& core = instance_->core;
-  const bool is_plain = request.pool == PoolId::none && !request.is_cold;
+  const bool is_plain = request.pool == PoolId::none && !request.is_cold && !request.in_chunk;
   return is_plain ? core.allocate(request.bytes, request.stream) : core.allocate_slow(request);
 }
 
@@ -143,10 +143,11 @@ void Allocator::mark_step() {
   CoreState& state = core.state();
   state.arenas.policy().step_marked();
   state.overflow.mark_step();
-  ++state.steps;
+  ++state.context.marked_steps;
   state.context.observers.notify({.kind = MemoryEvent::Kind::step_marked});
   // Warmup may have been ended too early, by layers that looked like steps.
-  if (state.steps <= kUnsettledSteps && state.context.job != JobState::told) state.runner.forget_settled_calls();
+  if (state.context.marked_steps <= kUnsettledSteps && state.context.job != JobState::told)
+    state.runner.forget_settled_calls();
   state.leak_watch.look(core.lock(), LeakWatch::Moment::mark);
 }
 

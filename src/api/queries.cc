@@ -49,7 +49,7 @@ Stats Allocator::stats() const {
   stats.max_requested = state.requested.peak();
   stats.frees = context.allocations - state.live.size();
   stats.saved = instance_->sleep.saved_bytes();
-  stats.steps = state.steps;
+  stats.steps = context.marked_steps;
   stats.recoveries = state.recovery.recoveries();
   stats.out_of_memory_errors = state.out_of_memory_errors;
   stats.settled_driver_calls = state.runner.settled_driver_calls();

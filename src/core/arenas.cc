@@ -33,6 +33,7 @@ Arena& Arenas::open(const std::shared_ptr<Timeline>& timeline, PoolId pool, Tag 
 std::unique_ptr<Arena> Arenas::make(const std::shared_ptr<Timeline>& timeline, PoolId pool, Tag tag) {
   if (pool == PoolId::none && tag == Tag{}) return policy_->open_arena(timeline);
   const bool can_map = context_.memory.page_size() != 0 && may_map_memory(context_.options);
+  if (tag.in_chunks) return make_pool_arena(context_, timeline, pool, {.kind = PoolKind::chunks});
   if (pool == PoolId::none) {
     // A tag's memory is mapped whatever the strategy, since only that can sleep.
     if (can_map) return std::make_unique<MappedArena>(context_, timeline, MappedArena::Role::tag);
@@ -43,10 +44,18 @@ std::unique_ptr<Arena> Arenas::make(const std::shared_ptr<Timeline>& timeline, P
   return make_pool_arena(context_, timeline, pool, options);
 }
 
+Block* Arenas::take_from_chunks(const Timeline& timeline, PoolId pool, Tag tag, std::size_t size) const {
+  Arena* arena = find(timeline, pool, {.name = tag.name, .keeps_contents = tag.keeps_contents, .in_chunks = true});
+  return arena != nullptr ? arena->take(size) : nullptr;
+}
+
 // A graph that is being captured would keep a lent block's address, and one that has been may use any free block.
-Block* Arenas::take_from_lenders(const Timeline& timeline, Tag tag, std::size_t size) {
-  for (const PoolId pool : pools_.lenders()) {
-    Arena* arena = context_.frozen() || pools_.may_hold_graphs(pool) ? nullptr : find(timeline, pool, tag);
+Block* Arenas::borrow(const Timeline& timeline, PoolId pool, Tag tag, std::size_t size) const {
+  if (Block* block = take_from_chunks(timeline, pool, tag, size)) return block;
+  if (pool != PoolId::none || context_.frozen()) return nullptr;
+  for (const PoolId lender : pools_.lenders()) {
+    Arena* arena =
+        pools_.may_hold_graphs(lender) ? nullptr : find(timeline, lender, {tag.name, tag.keeps_contents, tag.tier});
     if (Block* block = arena != nullptr ? arena->take(size) : nullptr) return block;
   }
   return nullptr;
@@ -81,7 +90,7 @@ std::vector<Arena*> Arenas::of_released_pools() const {
 // use, or a source may have registered.
 bool Arenas::may_release_from(const Arena& arena, Occasion occasion) const {
   if (occasion == Occasion::optional && context_.keeps_idle_memory(*arena.timeline())) return false;
-  if (!pools_.keeps_idle(arena.pool())) return true;
+  if (!pools_.exists(arena.pool())) return true;
   return occasion == Occasion::shortage && !pools_.may_hold_graphs(arena.pool()) && !pools_.has_source(arena.pool());
 }
 

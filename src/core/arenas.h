@@ -33,8 +33,10 @@ class Arenas {
     Arena* found = find(*timeline, pool, tag);
     return found != nullptr ? *found : open(timeline, pool, tag);
   }
-  // A free block of a pool that lends, or null.
-  Block* take_from_lenders(const Timeline& timeline, Tag tag, std::size_t size);
+  // A free block of the plain chunks that other requests to the same pool have asked for, or null.
+  Block* take_from_chunks(const Timeline& timeline, PoolId pool, Tag tag, std::size_t size) const;
+  // For a request that has been refused: such a block, or outside the pools, one of a pool that lends. Or null.
+  Block* borrow(const Timeline& timeline, PoolId pool, Tag tag, std::size_t size) const;
   // One for each tag that has been used there.
   std::vector<Arena*> of_pool(const Timeline& timeline, PoolId pool) const;
   // Oldest first within each tag.

@@ -43,7 +43,6 @@ struct CoreState {
   std::shared_ptr<const Allocator::OutOfMemoryCallback> callback;
   std::vector<std::thread::id> threads_in_callback;
   std::uint64_t out_of_memory_errors = 0;
-  std::uint64_t steps = 0;              // Calls of mark_step.
   bool was_refused_in_capture = false;  // Since the last capture was prepared.
   bool trims_after_capture = false;     // Warmup has ended during a capture, which put off its trim.
 };
@@ -153,7 +152,9 @@ class Core {
 
   void* serve(const BlockRequest& request, Attempt& attempt) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   Answer ask_arena(Arena& arena, std::size_t size, Attempt& attempt) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  Tag tag_for(const BlockRequest& request, PoolId pool, Tier tier) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   Tier choose_tier(const BlockRequest& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  bool begin_overflow(Tier& tier) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void* hand_out_slow(Block* block, const BlockRequest& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void release_slow(Block* block) noexcept ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void give_back(Block* block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);

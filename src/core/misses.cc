@@ -3,7 +3,7 @@
 //  1. Its arena has a free block after all, since the request only needed routing to a pool, a tag or a stream.
 //  2. The arena grows, by the order of its strategy. For mapped memory that order is in strategy/mapped/miss.cc.
 //  3. If that is refused, the arena tries its fallbacks, such as a smaller chunk or another stream's memory.
-//  4. A pool that lends gives one of its free blocks.
+//  4. The plain chunks of BlockRequest::in_chunk, or a pool that lends, give one of their free blocks.
 //  5. Under FLAGS_warmalloc_memory_scaling, an arena of Tier::either takes what the device has left, and host pages.
 //  6. Recovery releases idle memory, waiting for streams and other threads if it must, and the arena is asked again.
 //  7. The user's callback may free something, and then the caller's own rescue.
@@ -69,9 +69,7 @@ void* Core::serve(const BlockRequest& request, Attempt& attempt) {
   for (context.collect_pending();;) {
     require_device();
     attempt.pool = arenas.pools().choose(request, is_capturing, context.frozen());
-    Tag tag = state_.tags.current();
-    if (attempt.pool == PoolId::none) tag.tier = tier;
-    state_.tags.require_awake(tag.name, "allocate");
+    const Tag tag = tag_for(request, attempt.pool, tier);
     Arena& arena = arenas.find_or_open(timeline, attempt.pool, tag);
     if (Block* block = arena.take(size)) return hand_out_slow(block, request);
 
@@ -80,6 +78,12 @@ void* Core::serve(const BlockRequest& request, Attempt& attempt) {
       state_.reclaimer.release_host(lock_, Tier::either, excess(context.memory.quota.on_host().current(), size));
       continue;
     }
+    // Growth that is bound to be refused is not tried beside a chunk that has room.
+    if (size > context.memory.likely_room()) {
+      if (Block* block = arenas.take_from_chunks(*timeline, attempt.pool, tag, size))
+        return hand_out_slow(block, request);
+    }
+
     const bool has_fallbacks = arena.has_fallbacks();
     const Answer answer = ask_arena(arena, size, attempt);
     if (answer.block != nullptr) {
@@ -93,17 +97,22 @@ void* Core::serve(const BlockRequest& request, Attempt& attempt) {
     if (tag.tier == Tier::host) {
       tier = Tier::device;  // A cold block is better there than nowhere.
     } else if (!(has_fallbacks && attempt.allow_next_fallback())) {
-      const bool is_in_pool = attempt.pool != PoolId::none;
-      Block* lent = is_in_pool ? nullptr : arenas.take_from_lenders(*timeline, tag, size);
-      if (lent != nullptr) return hand_out_slow(lent, request);
-      if (state_.overflow.is_on() && !is_in_pool && std::exchange(tier, Tier::either) != Tier::either) {
-        state_.reclaimer.trim_released_pools(lock_, true);
-      } else if (!state_.recovery.recover(lock_, attempt)) {
-        return nullptr;
-      }
+      if (Block* block = arenas.borrow(*timeline, attempt.pool, tag, size)) return hand_out_slow(block, request);
+      const bool overflows = attempt.pool == PoolId::none && !tag.in_chunks && begin_overflow(tier);
+      if (!overflows && !state_.recovery.recover(lock_, attempt)) return nullptr;
     }
     context.collect_pending();
   }
+}
+
+// Tells apart the arenas of one stream in one pool. Throws Error(asleep) if the thread's tag is.
+Tag Core::tag_for(const BlockRequest& request, PoolId pool, Tier tier) {
+  Tag tag = state_.tags.current();
+  state_.tags.require_awake(tag.name, "allocate");
+  const bool is_in_pool = pool != PoolId::none;
+  tag.in_chunks = request.in_chunk && (!is_in_pool || state_.arenas.pools().options_of(pool).kind == PoolKind::graph);
+  if (!is_in_pool && !tag.in_chunks) tag.tier = tier;
+  return tag;
 }
 
 // The tier that a request tries first. Host pages that the job has stopped using go back on the way.
@@ -113,6 +122,14 @@ Tier Core::choose_tier(const BlockRequest& request) {
     for (const Tier tier : {Tier::either, Tier::host}) reclaimer.release_host(lock_, tier, *keep);
   }
   return request.is_cold && !state_.overflow.has_room_for_cold(request.bytes) ? Tier::host : Tier::device;
+}
+
+// Lets a request that the device has refused use the host too. False if it may not, or could already.
+bool Core::begin_overflow(Tier& tier) {
+  if (!state_.overflow.is_on() || tier == Tier::either) return false;
+  tier = Tier::either;
+  state_.reclaimer.trim_released_pools(lock_, true);
+  return true;
 }
 
 // Asks the arena to grow, and runs the driver calls and waits that it answers with.

@@ -15,7 +15,7 @@ MisplacedBlock name(const Block& block, bool is_cold) {
 // The books
 
 void Overflow::note_allocated(const Block& block, bool is_cold) noexcept {
-  Record record{.step = steps_, .peak_before = step_.live, .is_cold = is_cold};
+  Record record{.step = context_.marked_steps, .peak_before = step_.live, .is_cold = is_cold};
   if (context_.memory.quota.on_host().current() > 0) {
     context_.memory.pages.for_each_in(block.range(), [&](Range place, const Extent& extent) {
       record.on_host += extent.kind == Extent::Kind::host ? intersection(place, block.range()).size() : 0;
@@ -51,11 +51,12 @@ void Overflow::mark_cold(const Block& block) {
   // The block has raised the step's peak only if that came after it.
   step_.live = std::max(hot_.live, excess(step_.live, block.size));
   step_.on_host = std::max(hot_.on_host, excess(step_.on_host, record.on_host));
-  if (record.step == steps_) step_.before_marked = std::min(step_.before_marked.value_or(SIZE_MAX), record.peak_before);
+  if (record.step == context_.marked_steps)
+    step_.before_marked = std::min(step_.before_marked.value_or(SIZE_MAX), record.peak_before);
 }
 
 void Overflow::mark_step() {
-  peaks_[steps_++ % kStepsRemembered] = step_.peak();
+  peaks_[context_.marked_steps % kStepsRemembered] = step_.peak();
   steps_on_host_ += step_.on_host > 0 ? 1 : 0;
   step_ = {.live = hot_.live};
   marked_length_ = context_.allocations - std::exchange(marked_at_, context_.allocations);
@@ -74,12 +75,12 @@ void Overflow::report(Stats& stats) const {
 std::size_t Overflow::need(std::size_t steps) const {
   std::size_t highest = 0;
   std::size_t second = 0;
-  for (std::size_t step = excess(steps_, steps); step < steps_; ++step) {
+  for (std::size_t step = excess(context_.marked_steps, steps); step < context_.marked_steps; ++step) {
     const std::size_t peak = peaks_[step % kStepsRemembered];
     second = std::max(second, std::min(highest, peak));
     highest = std::max(highest, peak);
   }
-  return std::max(steps_ > 1 ? second : highest, step_.peak()) + waste_ + cold_.on_device();
+  return std::max(context_.marked_steps > 1 ? second : highest, step_.peak()) + waste_ + cold_.on_device();
 }
 
 // Cold blocks leave only once the peak does not fit at all, and come back only within the margin, so none goes to and
@@ -133,7 +134,8 @@ std::vector<MisplacedBlock> Overflow::to_bring_back(std::span<const Block* const
 
 // Host pages are slow to create, so a job that overflows in every step keeps them, with as many again for its gaps.
 std::optional<std::size_t> Overflow::review() {
-  const std::uint64_t step = std::max<std::uint64_t>(steps_ > 0 ? marked_length_ : context_.step, kShortestStep);
+  const std::uint64_t step =
+      std::max<std::uint64_t>(context_.marked_steps > 0 ? marked_length_ : context_.step, kShortestStep);
   if (context_.allocations - reviewed_at_ < 2 * step) return std::nullopt;
   reviewed_at_ = context_.allocations;
   const std::size_t live = live_on_host();

@@ -26,6 +26,7 @@ class Overflow {
   void note_freed(const Block& block) noexcept;
   // The block counts as having been cold since it was made, as far as the present step goes.
   void mark_cold(const Block& block);
+  // Call it before the context counts the step.
   void mark_step();
 
   // Whether the device can hold so much more cold memory beside the job's peak.
@@ -97,7 +98,6 @@ class Overflow {
 
   Step step_;
   std::array<std::size_t, kStepsRemembered> peaks_{};
-  std::uint64_t steps_ = 0;
   std::uint64_t steps_on_host_ = 0;
   std::uint64_t marked_at_ = 0;  // In Context::allocations, as are the next two.
   std::uint64_t marked_length_ = 0;

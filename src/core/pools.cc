@@ -14,7 +14,7 @@ namespace {
 }  // namespace
 
 PoolId Pools::create(const PoolOptions& options) {
-  const bool is_usual = options.source == nullptr && options.splits && !options.lends && options.keeps_idle;
+  const bool is_usual = options.source == nullptr && options.splits && !options.lends;
   if (options.kind != PoolKind::chunks && !is_usual) {
     throw Error(ErrorCode::invalid_argument, "only a pool of chunks takes other options than its kind");
   }
@@ -54,7 +54,6 @@ void Pools::begin(PoolId pool, Route route, Allocator::StreamFilter filter) {
       std::ranges::any_of(routes_, [&](const OpenRoute& it) { return it.pool == pool && it.route == route; })) {
     reject(pool, "already has a capture open; call end_capture first");
   }
-  if (captures && !keeps_idle(pool)) reject(pool, "does not keep its idle memory, which a graph needs");
   routes_.push_back({pool, route, std::move(filter)});
   if (captures && !std::exchange(pools_.at(pool).was_captured_into, true)) ++captured_;
 }
@@ -73,7 +72,7 @@ PoolId Pools::choose(const BlockRequest& request, bool is_capturing, bool is_cap
     require(pool);
     if (is_capturing || is_capture_open) note_use_in_capture(pool);
   }
-  if (is_capturing && !keeps_idle(pool)) {
+  if (is_capturing && pool == PoolId::none) {
     throw Error(ErrorCode::unsupported,
                 "the stream is being captured into a graph, which needs addresses of its own; bracket the "
                 "capture with Allocator::begin_capture and end_capture");

@@ -38,7 +38,6 @@ class Pools {
   void require(PoolId pool) const;
   void require_created(PoolId pool) const;
   const PoolOptions& options_of(PoolId pool) const;
-  bool keeps_idle(PoolId pool) const { return exists(pool) && options_of(pool).keeps_idle; }
   bool has_source(PoolId pool) const { return exists(pool) && options_of(pool).source != nullptr; }
   // A graph may use its pool's free blocks at every launch, so they are not idle.
   bool may_hold_graphs(PoolId pool) const;

@@ -16,7 +16,10 @@ namespace warmalloc::internal {
 struct Attempt {
   // An arena has two levels of fallbacks, which `retry` opens one at each call. False once both are open.
   bool allow_next_fallback() {
-    return can_ever_fit && (!std::exchange(retry.was_refused, true) || !std::exchange(retry.was_refused_twice, true));
+    if (!can_ever_fit || retry.was_refused_twice) return false;
+    retry.was_refused_twice = retry.was_refused;
+    retry.was_refused = true;
+    return true;
   }
 
   std::size_t bytes = 0;

@@ -69,7 +69,7 @@ struct Extent {
   };
 
   bool is_asleep() const { return state == ExtentState::asleep || state == ExtentState::waking; }
-  bool is_movable() const { return (state == ExtentState::mapped || state == ExtentState::asleep) && pins == 0; }
+  bool is_movable() const { return (state == ExtentState::mapped || state == ExtentState::asleep) && holds == 0; }
 
   void apply(ExtentEvent event) {
     const std::optional<ExtentState> next = transition(state, event);
@@ -81,7 +81,9 @@ struct Extent {
   std::size_t size = 0;
   Kind kind = Kind::device;
   ExtentState state = ExtentState::absent;
-  std::uint32_t pins = 0;  // While there are any, it is not unmapped, even if it is idle.
+  // By other processes and by the debug mode's quarantine, not by live blocks. While there are any, the extent is not
+  // unmapped, even if it is idle.
+  std::uint32_t holds = 0;
 };
 
 }  // namespace warmalloc::internal

@@ -40,11 +40,11 @@ bool PageTable::has_extent_within(Range range) const {
   return found;
 }
 
-void PageTable::pin(Range range, bool pinned) {
+void PageTable::set_held(Range range, bool is_held) {
   for (auto entry = by_end_.upper_bound(range.begin);
        entry != by_end_.end() && entry->first - entry->second.size < range.end; ++entry) {
-    std::uint32_t& pins = entry->second.pins;
-    pins = pinned ? pins + 1 : pins - 1;
+    std::uint32_t& holds = entry->second.holds;
+    holds = is_held ? holds + 1 : holds - 1;
   }
 }
 
@@ -88,7 +88,7 @@ std::size_t PageTable::check() const {
   for_each_in(kAllAddresses, [&](Range place, const Extent& extent) {
     expect(place.begin >= last_end, "extents do not overlap");
     expect(extent.state != ExtentState::absent && extent.state != ExtentState::spare, "listed extents are mapped");
-    expect(extent.pins == 0 || extent.state != ExtentState::unmapping, "a pinned extent is not unmapped");
+    expect(extent.holds == 0 || extent.state != ExtentState::unmapping, "a held extent is not unmapped");
     expect(backed_.count(place) == (is_oversize(place) ? 0 : place.size()), "all but oversize extents count as backed");
     last_end = place.end;
     (extent.is_asleep() ? asleep : bytes) += extent.size;

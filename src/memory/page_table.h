@@ -30,7 +30,7 @@ class PageTable {
     return {round_up(range.begin, page_size_), round_down(range.end, page_size_)};
   }
 
-  // The addresses that have an extent, awake or not.
+  // The addresses that have an extent. Those of a sleeping one count too, though they have no memory just now.
   const RangeSet& mapped() const { return mapped_; }
   // The same less the oversize extents: any block may lie here.
   const RangeSet& backed() const { return backed_; }
@@ -65,8 +65,8 @@ class PageTable {
 
   bool is_movable(Range place) const { return by_end_.at(place.end).is_movable(); }
   bool has_extent_within(Range range) const;
-  // Pins, or unpins, every extent that overlaps `range`.
-  void pin(Range range, bool pinned);
+  // Adds a hold to every extent that overlaps `range`, or takes one away. See Extent::holds.
+  void set_held(Range range, bool is_held);
 
   // These two are of every extent that overlaps `range`.
   void apply(Range range, ExtentEvent event);

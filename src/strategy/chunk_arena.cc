@@ -23,7 +23,7 @@ ChunkArena::FreeSpace::Key ChunkArena::FreeSpace::key_of(const Block* block) con
 void ChunkArena::FreeSpace::insert(Block* block) noexcept {
   by_size_.insert(block);
   try {
-    if (arena_.pool() != PoolId::none) by_age_.emplace(key_of(block), block);
+    if (arena_.pool() != PoolId::none || arena_.tag().in_chunks) by_age_.emplace(key_of(block), block);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): a free cannot fail; the next merge finds it.
   }
 }

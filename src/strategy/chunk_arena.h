@@ -79,7 +79,7 @@ class ChunkArena : public Arena {
 
     const ChunkArena& arena_;
     FreeBlocks by_size_;
-    std::map<Key, Block*> by_age_;  // Empty outside a pool.
+    std::map<Key, Block*> by_age_;  // Empty unless the chunks are cut as a pool's are.
   };
 
   // The caller gets the high end, as in Paddle.

@@ -15,13 +15,14 @@ enum class TagName : std::uint32_t { untagged = 0 };
 struct Tag {
   TagName name = TagName::untagged;
   bool keeps_contents = true;
-  Tier tier = Tier::device;  // Only an arena of another tier has extents on the host.
+  Tier tier = Tier::device;  // Where the arena puts new extents.
+  bool in_chunks = false;    // The arena serves the requests with BlockRequest::in_chunk.
 
   bool operator==(const Tag&) const = default;
 
   template <class State>
   friend State AbslHashValue(State state, Tag tag) {  // NOLINT(readability-identifier-naming)
-    return State::combine(std::move(state), tag.name, tag.keeps_contents, tag.tier);
+    return State::combine(std::move(state), tag.name, tag.keeps_contents, tag.tier, tag.in_chunks);
   }
 };
 

@@ -156,7 +156,7 @@ TEST_F(MemoryTest, OnlyTheGapsThatHaveChangedAreExaminedAgain) {
 
 TEST_F(MemoryTest, APinnedExtentIsNotIdle) {
   heap.put(map(32 * kMiB), Tick{});
-  memory.pages.pin(mebibytes(3, 4), true);
+  memory.pages.set_held(mebibytes(3, 4), true);
   Remap remap(context);
   EXPECT_EQ(remap.evict(heap, heap.idle_gaps(), SIZE_MAX, {}), 16 * kMiB);
   remap.settle();

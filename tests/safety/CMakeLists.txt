@@ -1,4 +1,4 @@
-warmalloc_add_test(safety_test contested_test.cc driver_failure_test.cc found_faults_test.cc graph_pools_test.cc
+warmalloc_add_test(safety_test contested_test.cc driver_failure_test.cc found_faults_test.cc graph_pools_test.cc in_chunk_test.cc
                    living_graphs_test.cc lost_fence_test.cc promises_test.cc refusals_test.cc reported_faults_test.cc
                    shared_gpu_test.cc stream_waits_test.cc)
 target_link_libraries(safety_test PRIVATE warmalloc_model)

@@ -149,8 +149,9 @@ class Worker {
     attempt([&] {
       std::optional<TagScope> scope;
       if (tag != 0) scope.emplace(allocator_, kTags[tag], tag != kUnkeptTag);
-      pointer = *is_cold ? allocator_.allocate({.bytes = size, .stream = stream, .is_cold = true})
-                         : allocator_.allocate(size, stream);
+      const bool in_chunk = pool != PoolId::none && random_.one_in(8);
+      pointer = *is_cold || in_chunk ? allocator_.allocate({size, stream, PoolId::none, *is_cold, in_chunk})
+                                     : allocator_.allocate(size, stream);
     });
     const auto chunks = pointer == nullptr ? allocator_.chunks() : std::vector<ChunkInfo>();
 

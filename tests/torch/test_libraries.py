@@ -43,6 +43,26 @@ def test_memory_is_plain_for_as_long_as_a_library_switches_expandable_segments_o
     assert [cuda_ipc_takes(tensor) for tensor in eager_and_captured()] == [False, False]
 
 
+def test_the_switch_holds_for_each_request_of_a_graph_pool():
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        before = block(4 * MIB).zero_()
+        with expandable_segments_off():
+            plain = block(64 * MIB).zero_()
+        after = block(4 * MIB).zero_()
+    assert [cuda_ipc_takes(tensor) for tensor in (before, plain, after)] == [False, True, False]
+
+
+def test_a_graph_pool_that_began_with_plain_memory_still_grows_in_place():
+    pool, graphs = torch.cuda.graph_pool_handle(), [torch.cuda.CUDAGraph() for _ in range(9)]
+    before = torch.cuda.memory_reserved()
+    with expandable_segments_off(), torch.cuda.graph(graphs[0], pool=pool):
+        block(20 * MIB).zero_()
+    for count, graph in enumerate(graphs[1:], 1):
+        with torch.cuda.graph(graph, pool=pool):
+            block(count * 128 * MIB).zero_()
+    assert torch.cuda.memory_reserved() - before < GIB + 64 * MIB
+
+
 @pytest.mark.parametrize("freed_in_a_capture", [False, True])
 def test_plain_memory_is_a_cache_like_the_rest(freed_in_a_capture):
     with expandable_segments_off():

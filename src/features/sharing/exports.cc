@@ -57,7 +57,7 @@ void Exports::require_exportable(const Block& block) const {
   }
   // Neither a chunk nor a block that is out ever sleeps, whatever its tag does.
   const auto entry = entries_.find(block.address);
-  if (context_.range_at(block.address) == nullptr || (entry != entries_.end() && entry->second.is_pinned)) return;
+  if (context_.range_at(block.address) == nullptr || (entry != entries_.end() && entry->second.is_held)) return;
   require_awake_(block);
   context_.memory.pages.for_each_in(block.range(), [&](Range /*place*/, const Extent& extent) {
     if (extent.kind == Extent::Kind::device) return true;
@@ -92,10 +92,10 @@ void Exports::note_freed(Address block) noexcept {
   update(found->second);
 }
 
-// Brings the pins into line with the entry, and drops one that is finished.
+// Brings the holds into line with the entry, and drops one that is finished.
 void Exports::update(Entry& entry) noexcept {
   const bool is_out = !entry.unopened.empty() || entry.leases > 0;
-  if (std::exchange(entry.is_pinned, is_out) != is_out) context_.memory.pages.pin(entry.block->range(), is_out);
+  if (std::exchange(entry.is_held, is_out) != is_out) context_.memory.pages.set_held(entry.block->range(), is_out);
   if (entry.is_freed && !is_out) entries_.erase(entry.block->address);
 }
 
@@ -136,7 +136,7 @@ Descriptor Exports::export_extent(Address block, Address within, Reply& reply) {
     });
   }
   if (!handle) throw Error(ErrorCode::invalid_argument, "the block has no extent at that address");
-  // The lease pins the extent, and only this thread can end the lease.
+  // The lease holds the extent, and only this thread can end the lease.
   int number = -1;
   driver_.require(driver_.call(&Device::ExtentSharing::export_extent, *handle, number), "export an extent");
   return Descriptor::from([&] { return number; });
@@ -152,16 +152,16 @@ void Exports::close(Address block) noexcept {
 }
 
 void Exports::check() const {
-  absl::flat_hash_map<Address, std::uint32_t> pins;
+  absl::flat_hash_map<Address, std::uint32_t> holds;
   for (const auto& [address, entry] : entries_) {
     const Block::State expected = entry.is_freed ? Block::State::pending : Block::State::allocated;
     expect(entry.block->address == address && (entry.block->state == expected || driver_.gone()),
            "a shared block is live, or held back");
     expect(PendingBlocks::is_exported(entry.block) == (entry.leases > 0), "an open block is kept from its arena");
-    if (!entry.is_pinned) continue;
+    if (!entry.is_held) continue;
     context_.memory.pages.for_each_in(entry.block->range(), [&](Range place, const Extent& extent) {
       expect(extent.state == ExtentState::mapped, "a block that is out is mapped");
-      expect(extent.pins >= ++pins[place.begin], "each block that is out has a pin on its extents");
+      expect(extent.holds >= ++holds[place.begin], "each block that is out has a hold on its extents");
       return true;
     });
   }

@@ -16,7 +16,7 @@
 namespace warmalloc::internal {
 
 // A block is *out* while a process has it open, and while any of its handles has yet to be opened for the first time.
-// Meanwhile its extents are pinned. If it is freed while it is open, it stays pending until it is closed.
+// Meanwhile its extents are held. If it is freed while it is open, it stays pending until it is closed.
 class Exports {
  public:
   // Throws if the block's tag is asleep, or on its way into or out of a sleep.
@@ -48,7 +48,7 @@ class Exports {
     Range place;  // Its chunk, or its range of addresses.
     bool is_chunk = false;
     bool is_freed = false;
-    bool is_pinned = false;
+    bool is_held = false;
     std::size_t leases = 0;
     absl::flat_hash_set<std::uint64_t> unopened{};  // The numbers of the handles that are on their way.
   };

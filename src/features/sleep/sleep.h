@@ -18,7 +18,8 @@ namespace warmalloc::internal {
 // them, and requests under their tag are refused.
 //
 // A change has two phases, so that several devices can make it together or not at all. `prepare` does all that can
-// fail: it saves the contents, or maps memory and restores them. It is always followed by `commit` or by `cancel`.
+// call the change off: it saves the contents, or maps memory and restores them. It is always followed by `commit` or by
+// `cancel`. Memory that `commit` fails to release stays mapped, and is listed in SleepReport::unreleased.
 class Sleep {
  public:
   enum class Direction : std::uint8_t { sleep, wake };

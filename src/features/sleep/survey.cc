@@ -70,8 +70,8 @@ std::string reason_for(Cause cause, const Context& context, const Arenas& arenas
   switch (cause) {
     case Cause::shared: return "it is shared with another process, or lies in an extent with a block that is";
     case Cause::chunk_pool:
-      return "it is in a pool of plain chunks, whose addresses would be lost: a MemPool, one from create_pool(), or a "
-             "graph's under FLAGS_warmalloc_graph_pools=chunks";
+      return "it is in plain chunks, whose addresses would be lost: those of a MemPool or of create_pool(), a graph's "
+             "under FLAGS_warmalloc_graph_pools=chunks, or those taken while expandable_segments was off";
     case Cause::strategy:
       if (context.memory.page_size() == 0) return "the device has no virtual memory calls, so addresses would be lost";
       return absl::StrFormat(
@@ -97,7 +97,7 @@ std::vector<const AddressRange*> find_ranges(const Context& context, const Arena
 std::vector<Run> find_runs(const Context& context, const Arenas& arenas, const TagNames& names, ExtentState state) {
   std::vector<Run> runs;
   for_each_extent(context, arenas, names, [&](const Run& place, const Extent& extent, bool is_alike) {
-    if (extent.state != state || extent.pins > 0) return;
+    if (extent.state != state || extent.holds > 0) return;
     if (is_alike && !runs.empty() && runs.back().range.end == place.range.begin) {
       runs.back().range.end = place.range.end;
     } else {
@@ -180,12 +180,13 @@ std::vector<Unreleased> find_unreleased(const Context& context, const Arenas& ar
                                         const std::string& failure) {
   absl::btree_map<Cause, std::size_t> sizes;
   for_each_extent(context, arenas, names, [&](const Run& /*place*/, const Extent& extent, bool /*is_alike*/) {
-    if (!extent.is_asleep()) sizes[extent.pins > 0 ? Cause::shared : Cause::driver] += extent.size;
+    if (!extent.is_asleep()) sizes[extent.holds > 0 ? Cause::shared : Cause::driver] += extent.size;
   });
   sizes[Cause::driver] += context.memory.reserve.spare_bytes() - context.memory.reserve.host_bytes();
   for (const Arena* arena : arenas.of_tags(names)) {
     if (arena->is_main()) continue;
-    sizes[arena->pool() != PoolId::none ? Cause::chunk_pool : Cause::strategy] += bytes_in_chunks(context, *arena);
+    const bool was_asked_for = arena->pool() != PoolId::none || arena->tag().in_chunks;
+    sizes[was_asked_for ? Cause::chunk_pool : Cause::strategy] += bytes_in_chunks(context, *arena);
   }
   if (names.contains(TagName::untagged)) sizes[Cause::strategy] += bytes_of_strategy(context, arenas);
 

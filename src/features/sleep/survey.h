@@ -21,7 +21,7 @@ struct Run {
 // The ranges of addresses in which the tags' blocks may lie, lowest first. They are valid while the lock is held.
 std::vector<const AddressRange*> find_ranges(const Context& context, const Arenas& arenas, const TagNames& names);
 
-// In ascending order, those of the tags' device extents that are in `state` and not pinned.
+// In ascending order, those of the tags' device extents that are in `state` and not held.
 std::vector<Run> find_runs(const Context& context, const Arenas& arenas, const TagNames& names, ExtentState state);
 
 // The parts of the runs whose contents have to outlast a sleep.

@@ -80,7 +80,8 @@ Answer Waking::settle() {
   transaction_.settle();
   for (const Range former : places_) {
     for (const Range place : pages.places_in(former)) {
-      // One that a rollback could not unmap is not given up for lost, as blocks lie there. That is tried again.
+      // Every new extent stays claimed until the wake is committed. That includes one that a rollback has failed to
+      // unmap: blocks lie there, so it cannot be given up for lost, and Sleep::take_back_unconfirmed unmaps it later.
       pages.at(place).state = ExtentState::unmapping;
       result_.mapped.push_back(place);
     }

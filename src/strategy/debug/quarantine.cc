@@ -24,7 +24,7 @@ class Quarantine::Check final : public Work {
       quarantine.held_bytes_ -= block.size;
       record.bounds.reset();
       if (!quarantine.is_mapped(block)) record.poisoned_from = block.end();
-      pin(record, true);
+      set_held(record, true);
       if (!is_of_all) tickets.push_back({block.arena->timeline(), record.poisoned_at});
     }
   }
@@ -49,7 +49,7 @@ class Quarantine::Check final : public Work {
 
   Answer settle() override {
     for (const auto& node : records_) {
-      pin(node.mapped(), false);
+      set_held(node.mapped(), false);
       Block* block = node.mapped().block;
       block->arena->put(block);
     }
@@ -58,8 +58,8 @@ class Quarantine::Check final : public Work {
 
  private:
   // Keeps a sleep on another thread from unmapping what is being read.
-  void pin(const Record& record, bool pinned) {
-    if (record.poisoned_from < record.block->end()) context_.memory.pages.pin(record.block->range(), pinned);
+  void set_held(const Record& record, bool is_held) {
+    if (record.poisoned_from < record.block->end()) context_.memory.pages.set_held(record.block->range(), is_held);
   }
 
   void report(const Record& record, std::size_t offset) const noexcept {

@@ -67,8 +67,13 @@ class Backend {
     TORCH_CHECK_WITH(OutOfMemoryError, bytes < kExbibyte,
                      "CUDA out of memory. Tried to allocate more than 1EB memory.");
     DeviceState& state = device(index);
-    BlockRequest request{bytes, stream, state.pools.routed_to(stream), requests_are_cold};
-    if (request.pool == PoolId::none && AllocConf::wants_plain_chunks()) request.pool = state.gpu.plain_pool();
+    const BlockRequest request{bytes, stream, state.pools.routed_to(stream), requests_are_cold,
+                               AllocConf::wants_plain_chunks()};
+    if (request.in_chunk) {
+      TORCH_WARN_ONCE(
+          "expandable_segments is off, so warmalloc serves plain cudaMalloc segments, which CUDA IPC accepts. "
+          "They are not planned, and cannot sleep.");
+    }
     const Call call(history_.gather(caching::RecordContext::STATE), bytes);
     return traced(recovery_.allocate(state.gpu, state.pools, request));
   }
@@ -123,11 +128,10 @@ class Backend {
     mem_pools_.insert(name);
   }
 
-  // A pool that has not been announced belongs to graphs. Whoever chooses another strategy than `planned`, or
-  // switches expandable segments off, expects memory that CUDA IPC accepts, in graphs too.
+  // A pool that has not been announced belongs to graphs. Whoever chooses another strategy than `planned` expects
+  // memory that CUDA IPC accepts, in graphs too.
   PoolKind kind_of(c10::DeviceIndex index, c10::MempoolId_t name) {
-    const bool maps =
-        device(index).gpu.allocator().stats().strategy == Strategy::planned && !AllocConf::wants_plain_chunks();
+    const bool maps = device(index).gpu.allocator().stats().strategy == Strategy::planned;
     const std::lock_guard lock(mutex_);
     return maps && !mem_pools_.contains(name) ? PoolKind::graph : PoolKind::chunks;
   }

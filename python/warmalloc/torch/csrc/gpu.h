@@ -44,17 +44,6 @@ class Gpu {
     return allocator_ != nullptr || std::ranges::binary_search(active_devices(), index_) ? &allocator() : nullptr;
   }
 
-  // Where requests go while a library has switched expandable segments off: a cache of chunks, as PyTorch's own is.
-  PoolId plain_pool() {
-    std::call_once(plain_pool_made_, [this] {
-      plain_pool_ = allocator().create_pool({.keeps_idle = false});
-      TORCH_WARN_ONCE(
-          "expandable_segments is off, so warmalloc serves plain cudaMalloc segments, which CUDA IPC accepts. "
-          "They are not planned, and cannot sleep.");
-    });
-    return plain_pool_;
-  }
-
   // Streams
 
   // The stream's handle, once the allocator knows whether it is permanent.
@@ -161,8 +150,6 @@ class Gpu {
   std::once_flag opened_;
   std::atomic<Allocator*> allocator_ = nullptr;
   std::atomic<double> fraction_ = kUnread;
-  std::once_flag plain_pool_made_;
-  PoolId plain_pool_ = PoolId::none;
   std::once_flag stream_made_;
   cudaStream_t stream_for_peers_ = nullptr;
 };
