@@ -11,11 +11,8 @@ namespace {
 // A copy would leave the block's pool, tag or chunk, and another process would not follow it.
 bool may_be_copied(const CoreState& state, const Block& block) {
   const Tag tag = block.arena->tag();
-  bool is_shared = false;
-  state.context.memory.pages.for_each_in(block.range(), [&](Range /*place*/, const Extent& extent) {
-    is_shared = extent.holds > 0;
-    return !is_shared;
-  });
+  const bool is_shared =
+      state.context.memory.pages.count(block.range(), [](const Extent& extent) { return extent.holds > 0; }) > 0;
   return !is_shared && !tag.in_chunks && block.arena->pool() == PoolId::none &&
          Tag{tag.name, tag.keeps_contents} == state.tags.current();
 }

@@ -130,10 +130,9 @@ void Allocator::add_observer(Observer observer) {
   Context& context = state.context;
   // Work that is under way has claimed chunks, which it would later announce as returned.
   while (state.runner.has_work()) state.runner.wait_for_others(core.lock());
-  context.memory.pages.for_each_in(kAllAddresses, [&](Range place, const Extent& extent) {
+  for (const auto& [place, extent] : context.memory.pages.extents_in(kAllAddresses)) {
     if (!extent.is_asleep()) observer(context.describe_memory(MemoryEvent::Kind::mapped, place));
-    return true;
-  });
+  }
   for (const auto& arena : state.arenas.all()) arena->announce_chunks(observer);
   observer({.kind = MemoryEvent::Kind::reserved, .size = context.memory.quota.reserved().current()});
   state.live.for_each([](Block* block) { block->plain = false; });

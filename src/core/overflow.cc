@@ -17,10 +17,7 @@ MisplacedBlock name(const Block& block, bool is_cold) {
 void Overflow::note_allocated(const Block& block, bool is_cold) noexcept {
   Record record{.step = context_.marked_steps, .peak_before = step_.live, .is_cold = is_cold};
   if (context_.memory.quota.on_host().current() > 0) {
-    context_.memory.pages.for_each_in(block.range(), [&](Range place, const Extent& extent) {
-      record.on_host += extent.kind == Extent::Kind::host ? intersection(place, block.range()).size() : 0;
-      return true;
-    });
+    record.on_host = context_.memory.pages.count(block.range(), &Extent::is_on_host);
   }
   if (block.arena->tag().tier == Tier::either) {
     const std::size_t wanted = hot_.on_device() + cold_.on_device() + block.size;

@@ -48,11 +48,10 @@ Survey Explainer::survey(const OutOfMemory::Details& refusal) {
   const CoreState& state = core_.state();
   survey.chunks = list_chunks(state);
   survey.open_elsewhere = state.context.pending.exported_bytes();
-  state.context.memory.pages.for_each_in(kAllAddresses, [&](Range place, const Extent& /*extent*/) {
+  for (const auto& [place, extent] : state.context.memory.pages.extents_in(kAllAddresses)) {
     if (survey.seams.empty() || survey.seams.back() != place.begin) survey.seams.push_back(place.begin);
     survey.seams.push_back(place.end);
-    return true;
-  });
+  }
   survey.log = copy_log(state.arenas.policy(), state.live);
   return survey;
 }

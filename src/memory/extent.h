@@ -68,6 +68,7 @@ struct Extent {
     chunk,  // From the driver's plain allocator. Its handle is its address, and it is never mapped.
   };
 
+  bool is_on_host() const { return kind == Kind::host; }
   bool is_asleep() const { return state == ExtentState::asleep || state == ExtentState::waking; }
   bool is_movable() const { return (state == ExtentState::mapped || state == ExtentState::asleep) && holds == 0; }
 

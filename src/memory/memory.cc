@@ -9,13 +9,12 @@ Memory::~Memory() {
   while (const auto spare = reserve.take_to_release(SIZE_MAX)) release(*spare);
   for (const Range range : addresses_to_free) {
     bool is_empty = true;
-    pages.for_each_in(range, [&](Range place, const Extent& extent) {
-      if (extent.is_asleep()) return true;
-      const bool unmapped = driver.tear_down([&] { return driver.unmap(place.begin, extent); });
-      if (unmapped) release(extent);
+    for (const auto& entry : pages.extents_in(range)) {
+      if (entry.second.is_asleep()) continue;
+      const bool unmapped = driver.tear_down([&] { return driver.unmap(entry.first.begin, entry.second); });
+      if (unmapped) release(entry.second);
       is_empty = is_empty && unmapped;
-      return true;
-    });
+    }
     if (is_empty) driver.tear_down([&] { return driver.free_addresses(range); });
   }
 }
@@ -31,11 +30,10 @@ void Memory::tear_down_chunk(Address address, ChunkSource* source) noexcept {
 }
 
 void Memory::grant_to_peer(int peer) {
-  pages.for_each_in(kAllAddresses, [&](Range place, const Extent& extent) {
-    if (extent.state == ExtentState::lost || extent.is_asleep()) return true;
+  for (const auto& [place, extent] : pages.extents_in(kAllAddresses)) {
+    if (extent.state == ExtentState::lost || extent.is_asleep()) continue;
     driver.require(driver.grant_to_peer(place, peer), "open its memory to the peer");
-    return true;
-  });
+  }
 }
 
 void Memory::check() const {

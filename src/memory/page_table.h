@@ -7,6 +7,7 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
 #include "memory/extent.h"
 #include "placement/range_set.h"
 #include "support/units.h"
@@ -18,6 +19,20 @@ namespace warmalloc::internal {
 // larger than a cell is *oversize*, and is meant for a single block.
 class PageTable {
  public:
+  struct ByEnd {
+    bool operator()(Range one, Range other) const { return one.end < other.end; }
+  };
+  using Extents = absl::btree_map<Range, Extent, ByEnd>;  // By their *places*, the addresses at which they lie.
+
+  // Neighbours in the table. An insertion or an erasure invalidates it.
+  struct Slice {
+    Extents::const_iterator begin() const { return first; }
+    Extents::const_iterator end() const { return past_last; }
+
+    Extents::const_iterator first;
+    Extents::const_iterator past_last;
+  };
+
   explicit PageTable(std::size_t page_size)
       : page_size_(page_size), cell_size_(std::max(page_size, round_down(20 * kMiB, page_size))) {}
 
@@ -32,38 +47,33 @@ class PageTable {
 
   // The addresses that have an extent. Those of a sleeping one count too, though they have no memory just now.
   const RangeSet& mapped() const { return mapped_; }
-  // The same less the oversize extents: any block may lie here.
-  const RangeSet& backed() const { return backed_; }
+  // The part of those whose extents are not oversize, so that any block may lie there.
+  const RangeSet& in_cells() const { return in_cells_; }
   // The bytes of the pages under `range` that have no extent.
   std::size_t missing(Range range) const { return pages_around(range).size() - mapped_.count(pages_around(range)); }
   // The oversize extents that a block at `range` would use only a part of, and so pin. Only its ends can have one.
   absl::InlinedVector<Range, 2> oversize_split_by(Range range) const;
 
   void insert(Address address, const Extent& extent);
-  void erase(Range range);
-  // `range` is exactly an extent's.
-  Extent& at(Range range) { return by_end_.at(range.end); }
+  void erase(Range place);
+  // `place` is exactly an extent's.
+  Extent& at(Range place) { return extents_.at(place); }
 
-  // Visits the extents that overlap `range`, lowest first, with their addresses, until `visit` returns false.
-  template <class Visit>
-  void for_each_in(Range range, const Visit& visit) const {
-    for (auto entry = by_end_.upper_bound(range.begin); entry != by_end_.end(); ++entry) {
-      const Range place{entry->first - entry->second.size, entry->first};
-      if (place.begin >= range.end || !visit(place, entry->second)) return;
-    }
-  }
-
-  // The same for those that lie wholly within `range` and may be unmapped, or are asleep, highest first.
+  // The extents that overlap `range`, lowest first.
+  Slice extents_in(Range range) const;
+  // Visits those that lie wholly within `range` and may be unmapped, or are asleep, highest first, until `visit`
+  // returns false.
   template <class Visit>
   void for_each_movable(Range range, const Visit& visit) const {
-    for (auto entry = by_end_.upper_bound(range.end); entry != by_end_.begin();) {
-      const auto& [end, extent] = *--entry;
-      if (end - extent.size < range.begin) return;
-      if (extent.is_movable() && !visit(Range{end - extent.size, end}, extent)) return;
+    for (auto entry = first_past(range.end); entry != extents_.begin();) {
+      const auto& [place, extent] = *--entry;
+      if (place.begin < range.begin || (extent.is_movable() && !visit(place, extent))) return;
     }
   }
 
-  bool is_movable(Range place) const { return by_end_.at(place.end).is_movable(); }
+  // How many bytes of `range` lie on extents that `matters` accepts.
+  std::size_t count(Range range, absl::FunctionRef<bool(const Extent&)> matters) const;
+  bool is_movable(Range place) const { return extents_.at(place).is_movable(); }
   bool has_extent_within(Range range) const;
   // Adds a hold to every extent that overlaps `range`, or takes one away. See Extent::holds.
   void set_held(Range range, bool is_held);
@@ -81,11 +91,13 @@ class PageTable {
   std::size_t check() const;
 
  private:
+  Extents::const_iterator first_past(Address address) const { return extents_.upper_bound(Range{address, address}); }
+
   std::size_t page_size_;
   std::size_t cell_size_;
-  absl::btree_map<Address, Extent> by_end_;
+  Extents extents_;
   RangeSet mapped_;
-  RangeSet backed_;
+  RangeSet in_cells_;
   std::size_t asleep_bytes_ = 0;
 };
 

@@ -59,11 +59,10 @@ void Exports::require_exportable(const Block& block) const {
   const auto entry = entries_.find(block.address);
   if (context_.range_at(block.address) == nullptr || (entry != entries_.end() && entry->second.is_held)) return;
   require_awake_(block);
-  context_.memory.pages.for_each_in(block.range(), [&](Range /*place*/, const Extent& extent) {
-    if (extent.kind == Extent::Kind::device) return true;
+  if (context_.memory.pages.count(block.range(), &Extent::is_on_host) > 0) {
     throw Error(ErrorCode::unsupported,
                 "the block cannot be shared, since FLAGS_warmalloc_memory_scaling has put it in host memory");
-  });
+  }
 }
 
 Claim Exports::share(Block* block, const SocketName& server) {
@@ -129,11 +128,10 @@ Descriptor Exports::export_extent(Address block, Address within, Reply& reply) {
   {
     const Locked locked(lock_);
     const Range range = entries_.at(block).block->range();
-    context_.memory.pages.for_each_in({within, within + 1}, [&](Range place, const Extent& extent) {
+    for (const auto& [place, extent] : context_.memory.pages.extents_in({within, within + 1})) {
       if (within >= range.begin && within < range.end) handle = extent.handle;
       reply.place = place;
-      return false;
-    });
+    }
   }
   if (!handle) throw Error(ErrorCode::invalid_argument, "the block has no extent at that address");
   // The lease holds the extent, and only this thread can end the lease.
@@ -159,11 +157,10 @@ void Exports::check() const {
            "a shared block is live, or held back");
     expect(PendingBlocks::is_exported(entry.block) == (entry.leases > 0), "an open block is kept from its arena");
     if (!entry.is_held) continue;
-    context_.memory.pages.for_each_in(entry.block->range(), [&](Range place, const Extent& extent) {
+    for (const auto& [place, extent] : context_.memory.pages.extents_in(entry.block->range())) {
       expect(extent.state == ExtentState::mapped, "a block that is out is mapped");
       expect(extent.holds >= ++holds[place.begin], "each block that is out has a hold on its extents");
-      return true;
-    });
+    }
   }
 }
 

@@ -34,13 +34,12 @@ void for_each_extent(const Context& context, const Arenas& arenas, const TagName
     for (const Block* block = range->anchor->above; block != nullptr; block = block->above) {
       const Arena& arena = *block->arena;
       if (block->end() <= last.range.end || !names.contains(arena.tag().name)) continue;
-      context.memory.pages.for_each_in(block->range(), [&](Range place, const Extent& extent) {
-        if (place.end <= last.range.end) return true;
+      for (const auto& [place, extent] : context.memory.pages.extents_in(block->range())) {
+        if (place.end <= last.range.end) continue;
         const bool is_alike = !last.range.empty() && last.tag == arena.tag() && last.pool == arena.pool();
         last = {place, arena.tag(), arena.pool()};
         if (extent.kind == Extent::Kind::device) visit(last, extent, is_alike);
-        return true;
-      });
+      }
     }
   }
 }
@@ -57,11 +56,8 @@ std::size_t bytes_in_chunks(const Context& context, const Arena& arena) {
 std::size_t bytes_of_strategy(const Context& context, const Arenas& arenas) {
   if (arenas.policy().strategy() == Strategy::planned) return 0;
   const Memory& memory = context.memory;
-  std::size_t others = memory.reserve.spare_bytes();
-  memory.pages.for_each_in(kAllAddresses, [&](Range place, const Extent& extent) {
-    others += !extent.is_asleep() ? place.size() : 0;
-    return true;
-  });
+  std::size_t others =
+      memory.reserve.spare_bytes() + memory.pages.mapped().count(kAllAddresses) - memory.pages.asleep_bytes();
   for (const auto& arena : arenas.all()) others += arena->is_main() ? 0 : bytes_in_chunks(context, *arena);
   return excess(memory.quota.held(), others);
 }
@@ -141,10 +137,9 @@ RangesByTag contents_of(const std::vector<Run>& runs, const Context& context, co
 
 std::vector<ChunkInfo> awake_parts(const std::vector<ChunkInfo>& chunks, const PageTable& pages) {
   RangeSet asleep;
-  pages.for_each_in(kAllAddresses, [&](Range place, const Extent& extent) {
+  for (const auto& [place, extent] : pages.extents_in(kAllAddresses)) {
     if (extent.is_asleep()) asleep.append(place);
-    return true;
-  });
+  }
   std::vector<ChunkInfo> parts;
   for (const ChunkInfo& chunk : chunks) {
     asleep.for_each_gap({chunk.address, chunk.address + chunk.size}, [&](Range awake) {
@@ -164,12 +159,8 @@ void announce_sleeping_blocks(const Context& context, const Arenas& arenas, cons
   for (const ChunkInfo& chunk : chunks_around(arenas, names)) {
     for (const BlockInfo& block : chunk.blocks) {
       if (block.state == BlockState::free) continue;
-      const Range range{block.address, block.address + block.size};
-      std::size_t asleep = 0;
-      context.memory.pages.for_each_in(range, [&](Range place, const Extent& extent) {
-        asleep += extent.is_asleep() ? intersection(place, range).size() : 0;
-        return true;
-      });
+      const std::size_t asleep =
+          context.memory.pages.count({block.address, block.address + block.size}, &Extent::is_asleep);
       context.observers.notify(
           {MemoryEvent::Kind::asleep, block.address, asleep, block.requested, chunk.stream, 0, chunk.pool});
     }

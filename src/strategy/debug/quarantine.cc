@@ -138,11 +138,8 @@ bool Quarantine::poison(Record& record, Address from) {
 
 // False while the block sleeps, and on its way into or out of a sleep.
 bool Quarantine::is_mapped(const Block& block) const {
-  bool is_mapped = true;
-  context_.memory.pages.for_each_in(block.range(), [&](Range /*place*/, const Extent& extent) {
-    return is_mapped = extent.state == ExtentState::mapped;
-  });
-  return is_mapped;
+  return context_.memory.pages.count(block.range(), [](const Extent& it) { return it.state != ExtentState::mapped; }) ==
+         0;
 }
 
 // The newest block always stays, however large, since a stream that lacks record_stream may not have written it yet.

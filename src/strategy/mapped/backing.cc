@@ -182,7 +182,7 @@ bool may_wait_for_others(const Miss& miss) {
 Answer back(const Miss& miss, Window window) {
   Context& context = miss.context;
   const Memory& memory = context.memory;
-  if (memory.pages.backed().count(window.range) < miss.size || miss.heap().lacks_tail(window.first, window.range.end))
+  if (memory.pages.in_cells().count(window.range) < miss.size || miss.heap().lacks_tail(window.first, window.range.end))
     context.look_for_registration_cache();
   if (miss.slot) context.range_at(window.range.begin)->has_departed = true;
   Layout layout = choose_layout(miss, window);

@@ -58,7 +58,7 @@ Block* Heap::take_backed(std::size_t size) {
 }
 
 Block* Heap::take_at(Range range, std::size_t most_gaps) {
-  Block* gap = usable().contains(range, backed_hint_) ? find_around(gaps(), range, most_gaps) : nullptr;
+  Block* gap = usable().contains(range, cells_hint_) ? find_around(gaps(), range, most_gaps) : nullptr;
   // A graph expects its block at this address, with or without a tail.
   return gap != nullptr && (owner_.pool() != PoolId::none || !lacks_tail(gap, range.end)) ? carve(gap, range) : nullptr;
 }
@@ -116,17 +116,16 @@ Block* Heap::restore(Block* block, Address address) noexcept {
     // The longest stretch from the start that has one kind of memory beneath it.
     Beneath beneath = Beneath::nothing;
     Address end = block->end();
-    pages_.for_each_in(block->range(), [&](Range place, const Extent& extent) {
+    for (const auto& [place, extent] : pages_.extents_in(block->range())) {
       const Beneath here = extent.state == ExtentState::lost ? Beneath::lost_extents : Beneath::extents;
       if (beneath == Beneath::nothing && place.begin > block->address) {
         end = place.begin;
-        return false;
+        break;
       }
-      if (beneath != Beneath::nothing && (place.begin != end || here != beneath)) return false;
+      if (beneath != Beneath::nothing && (place.begin != end || here != beneath)) break;
       beneath = here;
       end = place.end;
-      return true;
-    });
+    }
     Block* rest = end < block->end() ? context_.blocks.split(block, end) : nullptr;
     const bool has_address = block->address <= address && address < block->end();
     if (beneath == Beneath::lost_extents) {

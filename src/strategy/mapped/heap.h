@@ -147,17 +147,17 @@ class Heap {
  private:
   Heap& home_of(const Block* block) const { return *context_.range_at(block->address)->home; }
   // A pool replaces no extent, so there a block may as well use part of an oversize one.
-  const RangeSet& usable() const { return owner_.pool() != PoolId::none ? pages_.mapped() : pages_.backed(); }
+  const RangeSet& usable() const { return owner_.pool() != PoolId::none ? pages_.mapped() : pages_.in_cells(); }
   bool is_backed(const Block* gap, Range range) {
-    return pages_.backed().contains({range.begin, range.end + tail_}, backed_hint_) ||
-           (pages_.backed().contains(range, backed_hint_) && !lacks_tail(gap, range.end));
+    return pages_.in_cells().contains({range.begin, range.end + tail_}, cells_hint_) ||
+           (pages_.in_cells().contains(range, cells_hint_) && !lacks_tail(gap, range.end));
   }
   Block* inner_fit_or(Block* top, std::size_t size) const;
   bool is_empty(const AddressRange& range) const;
 
   Context& context_;
   const PageTable& pages_ = context_.memory.pages;
-  std::size_t backed_hint_ = 0;
+  std::size_t cells_hint_ = 0;
   bool is_loading_ = true;
   Tick newest_free_{};
   Timeline& timeline_;

@@ -118,10 +118,8 @@ void Heap::check() const {
              "no two blocks meet inside an unmapped page");
       expect(!is_usable(block) || is_free(block) || pages_.missing(block->range()) == 0,
              "a block has extents throughout");
-      pages_.for_each_in(block->range(), [&](Range /*place*/, const Extent& extent) {
-        expect(extent.state != ExtentState::lost || !is_usable(block), "no block lies on a lost extent");
-        return true;
-      });
+      const auto is_lost = [](const Extent& extent) { return extent.state == ExtentState::lost; };
+      expect(!is_usable(block) || pages_.count(block->range(), is_lost) == 0, "no block lies on a lost extent");
     }
     expect(address == range.range.end, "blocks fill their range");
   }

@@ -27,7 +27,7 @@ void shift_up(Heap& heap, Window& window, Range shifted) {
 
 // Whether so little of `range` has ordinary extents, such as that of a neighbour's tail, that they are worth replacing.
 bool is_mostly_new(const PageTable& pages, Range range) {
-  return pages.backed().count(range) <= range.size() / kReplacedPart;
+  return pages.in_cells().count(range) <= range.size() / kReplacedPart;
 }
 
 // A huge block that takes new memory gets one extent, which RDMA needs, and which saves most of the driver's time in
@@ -38,10 +38,9 @@ Range pages_of_its_own(const Miss& miss, Window& window) {
   const PageTable& pages = context.memory.pages;
   const Range fit = window.range;
   Address begin = fit.begin;
-  pages.for_each_in({begin, begin + 1}, [&](Range place, const Extent& /*extent*/) {
+  for (const auto& [place, extent] : pages.extents_in({fit.begin, fit.begin + 1})) {
     if (place.begin < window.first->address) begin = place.end;
-    return false;
-  });
+  }
   const Range inner = pages.pages_within({begin, fit.end});
   if (inner.empty() || !pages.is_oversize(inner) || !is_mostly_new(pages, inner)) return {};
 

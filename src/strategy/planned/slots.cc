@@ -73,7 +73,7 @@ void Slots::engage() {
     if (slot.tenant != nullptr) guard_.try_set(slot.bits);
     // A slot on a part of an oversize extent stays off the fast path, since that extent has to be replaced first.
     const Range range = plan_[index].slot();
-    const bool would_pin = !pages_.backed().contains(range, hint) && !pages_.oversize_split_by(range).empty();
+    const bool would_pin = !pages_.in_cells().contains(range, hint) && !pages_.oversize_split_by(range).empty();
     slot.size = would_pin ? 0 : range.size();
   }
 }
