@@ -63,9 +63,9 @@ bool Reclaimer::release_idle(Lock& lock, std::size_t target, Occasion occasion, 
     for (std::size_t index = arenas_.all().size(); index-- > 0;) {
       Arena& arena = *arenas_.all()[index];
       if (arenas_.pools().exists(arena.pool()) != pools_in_use || !arenas_.may_release_from(arena, occasion)) continue;
-      const Release release{.unfinished_too = unfinished_too && !arena.timeline()->is_stalled(),
-                            .spares_tails = occasion != Occasion::shortage};
-      drain(lock, arena, target, release, timeout);
+      const Eviction which{.unfinished_too = unfinished_too && !arena.timeline()->is_stalled(),
+                           .spares_tails = occasion != Occasion::shortage};
+      drain(lock, arena, target, which, timeout);
     }
   }
   return memory_.bytes_given_up != before;
@@ -78,22 +78,21 @@ void Reclaimer::release_host(Lock& lock, Tier tier, std::size_t keep_bytes) {
     const std::size_t surplus = excess(memory_.quota.on_host().current(), keep_bytes);
     if (surplus == 0 || !can_release()) return;
     if (arena.tag().tier != tier || !arenas_.may_release_from(arena, Occasion::optional)) continue;
-    const Release release{.unfinished_too = !arena.timeline()->is_stalled(), .kind = Extent::Kind::host};
-    drain(lock, arena, excess(memory_.in_use(), surplus), release,
+    const Eviction which{.unfinished_too = !arena.timeline()->is_stalled(), .kind = Extent::Kind::host};
+    drain(lock, arena, excess(memory_.in_use(), surplus), which,
           std::chrono::milliseconds(context_.options.move_wait_ms));
   }
 }
 
 // An arena can have two kinds of memory, such as a pool's chunks and its mapped pages, and gives up one in each round.
-void Reclaimer::drain(Lock& lock, Arena& arena, std::size_t target, Release release,
-                      std::chrono::milliseconds timeout) {
+void Reclaimer::drain(Lock& lock, Arena& arena, std::size_t target, Eviction which, std::chrono::milliseconds timeout) {
   // The lock is let go in a round, so a graph may have been captured into the pool since the caller judged it.
   const auto holds_graphs = [&] { return arenas_.pools().may_hold_graphs(arena.pool()); };
   const bool held_graphs = holds_graphs();
   for (int round = 0; round < 2 && can_release() && memory_.in_use() > target; ++round) {
     if (holds_graphs() && !held_graphs) return;
-    release.bytes = memory_.in_use() - target;
-    std::unique_ptr<Work> work = arena.release_idle(release);
+    which.bytes = memory_.in_use() - target;
+    std::unique_ptr<Work> work = arena.release_idle(which);
     const std::uint64_t before = memory_.bytes_given_up;
     if (work != nullptr) runner_.perform(lock, std::move(work), timeout);
     if (memory_.bytes_given_up == before || arena.pool() != PoolId::none) continue;

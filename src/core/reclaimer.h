@@ -49,7 +49,7 @@ class Reclaimer {
 
  private:
   bool can_release() const { return !context_.frozen() && !memory_.driver.gone(); }
-  void drain(Lock& lock, Arena& arena, std::size_t target, Release release,
+  void drain(Lock& lock, Arena& arena, std::size_t target, Eviction which,
              std::chrono::milliseconds timeout = WorkRunner::kPatience) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
   void shed(Lock& lock, std::size_t target) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);
   bool exceeds_free_memory(Lock& lock, std::size_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock);

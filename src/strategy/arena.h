@@ -29,12 +29,13 @@ enum class Occasion {
   optional,  // An auto-growth strategy does it of its own accord, at a free or after warmup.
 };
 
-// Which idle memory to give up.
-struct Release {
+// Which idle memory to take from an arena, to release it or to move it.
+struct Eviction {
   std::size_t bytes = 0;               // About.
   bool unfinished_too = false;         // Also what the stream has not finished with. The work then has a ticket.
   std::optional<Extent::Kind> kind{};  // Only extents of this kind.
-  bool spares_tails = true;            // The memory just past a block stays. See kTail.
+  bool spares_tails = true;            // The memory just past a block stays, and that just past `keep`. See kTail.
+  const RangeSet* keep = nullptr;      // Extents that overlap these addresses stay.
 };
 
 // The memory of one stream, in one pool. Its methods run under the allocator's lock, and none of them waits.
@@ -68,7 +69,7 @@ class Arena {
   // Hands finished memory back to the arenas that it was taken from, so that whole extents show as idle there.
   virtual void return_borrowed() {}
   // Null if there is nothing to release.
-  virtual std::unique_ptr<Work> release_idle(Release release) = 0;
+  virtual std::unique_ptr<Work> release_idle(Eviction which) = 0;
   // Gives up the ranges of addresses that have nothing in them.
   virtual void release_addresses() {}
 

@@ -161,14 +161,14 @@ Answer ChunkArena::add_chunk(std::size_t size, std::size_t chunk_size) {
   return {.work = std::make_unique<TakeChunk>(*this, size, chunk_size)};
 }
 
-std::unique_ptr<Work> ChunkArena::release_idle(Release release) {
+std::unique_ptr<Work> ChunkArena::release_idle(Eviction which) {
   std::vector<Block*> idle;
   free_.by_size().for_each_fit(0, [&](Block* block) {
-    if (is_whole_chunk(block) && (release.unfinished_too || block->freed_at <= timeline()->done)) {
+    if (is_whole_chunk(block) && (which.unfinished_too || block->freed_at <= timeline()->done)) {
       idle.push_back(block);
-      release.bytes = excess(release.bytes, block->size);
+      which.bytes = excess(which.bytes, block->size);
     }
-    return release.bytes > 0;
+    return which.bytes > 0;
   });
   return idle.empty() ? nullptr : std::make_unique<FreeChunks>(*this, idle);
 }

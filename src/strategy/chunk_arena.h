@@ -28,7 +28,7 @@ class ChunkArena : public Arena {
   void put(Block* block) noexcept override;
 
   Tick idle_until() override;
-  std::unique_ptr<Work> release_idle(Release release) override;
+  std::unique_ptr<Work> release_idle(Eviction which) override;
 
   bool holds_memory() const override { return !chunks_.empty(); }
   std::size_t largest_free() const override;

@@ -84,9 +84,9 @@ class ChunkPoolArena final : public ChunkArena {
     return std::max(ChunkArena::idle_until(), mapped_ != nullptr ? mapped_->idle_until() : Tick{});
   }
 
-  std::unique_ptr<Work> release_idle(Release release) override {
-    auto work = ChunkArena::release_idle(release);
-    return work == nullptr && mapped_ != nullptr ? mapped_->release_idle(release) : std::move(work);
+  std::unique_ptr<Work> release_idle(Eviction which) override {
+    auto work = ChunkArena::release_idle(which);
+    return work == nullptr && mapped_ != nullptr ? mapped_->release_idle(which) : std::move(work);
   }
 
   void release_addresses() override {

@@ -153,10 +153,10 @@ class DriverPoolArena final : public Arena {
   void put(Block* block) noexcept override { free_on(*this, block); }
   void put_finished(Block* block) noexcept override { free_on(default_arena_, block); }
 
-  std::unique_ptr<Work> release_idle(Release release) override {
+  std::unique_ptr<Work> release_idle(Eviction which) override {
     if (last_free_ <= timeline()->done) retry_failed_frees();
-    if (auto work = near_limit_.release_idle(release)) return work;
-    return &default_arena_ == this ? pool_.trim(release.bytes) : nullptr;
+    if (auto work = near_limit_.release_idle(which)) return work;
+    return &default_arena_ == this ? pool_.trim(which.bytes) : nullptr;
   }
 
   Tick idle_until() override { return std::max(last_free_, near_limit_.idle_until()); }

@@ -130,7 +130,7 @@ TEST_F(MemoryTest, BestFitDoesNotGoByWhatIsMapped) {
   Block* gap = heap.put(narrow, Tick{});
   heap.put(wide, Tick{});
   Remap remap(context);
-  remap.evict(heap, std::vector{gap}, SIZE_MAX, {});
+  remap.evict(heap, std::vector{gap}, {.bytes = SIZE_MAX});
   remap.release();
   remap.run();
   remap.settle();
@@ -158,7 +158,7 @@ TEST_F(MemoryTest, APinnedExtentIsNotIdle) {
   heap.put(map(32 * kMiB), Tick{});
   memory.pages.set_held(mebibytes(3, 4), true);
   Remap remap(context);
-  EXPECT_EQ(remap.evict(heap, heap.idle_gaps(), SIZE_MAX, {}), 16 * kMiB);
+  EXPECT_EQ(remap.evict(heap, heap.idle_gaps(), {.bytes = SIZE_MAX}), 16 * kMiB);
   remap.settle();
 }
 

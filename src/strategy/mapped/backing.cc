@@ -32,7 +32,8 @@ struct Sources {
   std::size_t most_gaps = kMostVisits;
 };
 
-void evict_from(const Miss& miss, Remap& remap, const Sources& sources, std::size_t bytes, const Eviction& which) {
+void evict_from(const Miss& miss, Remap& remap, const Sources& sources, Eviction which) {
+  const std::size_t bytes = which.bytes;
   for (Heap* heap : sources.heaps) {
     if (remap.bytes_moved() >= bytes) return;
     Timeline& timeline = heap->timeline();
@@ -40,8 +41,8 @@ void evict_from(const Miss& miss, Remap& remap, const Sources& sources, std::siz
         miss.may_wait_for(timeline) && (sources.waits_for_others || &timeline == miss.arena.timeline().get());
     if ((which.unfinished_too && !may_wait) || heap->mapped_bytes() == 0) continue;
     miss.context.streams.poll_once(timeline, miss.context.allocations);
-    const bool has_lost =
-        remap.evict(*heap, heap->largest_gaps(sources.most_gaps), bytes - remap.bytes_moved(), which) > 0;
+    which.bytes = bytes - remap.bytes_moved();
+    const bool has_lost = remap.evict(*heap, heap->largest_gaps(sources.most_gaps), which) > 0;
     if (has_lost && &heap->owner() != &miss.arena) static_cast<MappedArena&>(heap->owner()).note_loss();
   }
 }
@@ -52,7 +53,7 @@ void evict(const Miss& miss, Remap& remap, const Sources& sources, std::size_t b
   const RangeSet* keep = sources.spares_plan ? miss.arena.planned_addresses() : nullptr;
   const bool spares_tails = !miss.may_not_fit(miss.missing());
   for (const bool unfinished_too : {false, true})
-    evict_from(miss, remap, sources, bytes, {keep, unfinished_too, Extent::Kind::device, spares_tails});
+    evict_from(miss, remap, sources, {bytes, unfinished_too, Extent::Kind::device, spares_tails, keep});
 }
 
 // Whether some extent has been evicted from a heap that will probably want it back.

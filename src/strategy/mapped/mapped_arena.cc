@@ -80,14 +80,12 @@ void MappedArena::return_borrowed() {
   for (Heap* heap : {&large_, &small_}) heap->return_borrowed();
 }
 
-std::unique_ptr<Work> MappedArena::release_idle(Release release) {
+std::unique_ptr<Work> MappedArena::release_idle(Eviction which) {
   expose_idle_memory();
   auto remap = std::make_unique<Remap>(context());
   for (Heap* heap : {&large_, &small_}) {
-    if (release.unfinished_too && role_ != Role::pool) heap->gather_split_extents();
-    const Eviction which{
-        .unfinished_too = release.unfinished_too, .kind = release.kind, .spares_tails = release.spares_tails};
-    release.bytes = excess(release.bytes, remap->evict(*heap, heap->idle_gaps(), release.bytes, which));
+    if (which.unfinished_too && role_ != Role::pool) heap->gather_split_extents();
+    which.bytes = excess(which.bytes, remap->evict(*heap, heap->idle_gaps(), which));
   }
   // Any stream may have used a pool's memory, by launching its graphs.
   remap->release(/*synchronizes=*/role_ == Role::pool);

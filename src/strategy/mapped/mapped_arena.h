@@ -39,7 +39,7 @@ class MappedArena : public Arena {
 
   Tick idle_until() override;
   void return_borrowed() override;
-  std::unique_ptr<Work> release_idle(Release release) override;
+  std::unique_ptr<Work> release_idle(Eviction which) override;
   void release_addresses() override;
 
   bool holds_memory() const override { return small_.holds_memory() || large_.holds_memory(); }

@@ -83,13 +83,14 @@ std::vector<Range> Remap::choose_extents(Range gap, Range tail, std::size_t byte
   return places;
 }
 
-std::size_t Remap::evict(Heap& heap, std::span<Block* const> gaps, std::size_t bytes, const Eviction& which) {
+std::size_t Remap::evict(Heap& heap, std::span<Block* const> gaps, const Eviction& which) {
   const std::size_t before = bytes_evicted_;
   for (Block* gap : gaps) {
-    if (bytes_evicted_ - before >= bytes) break;
+    if (bytes_evicted_ - before >= which.bytes) break;
     if (!which.unfinished_too && gap->freed_at > heap.timeline().done) continue;
     const Range tail = which.spares_tails ? heap.tail_page_in(gap) : Range{};
-    const std::vector<Range> places = choose_extents(gap->range(), tail, bytes - (bytes_evicted_ - before), which);
+    const std::vector<Range> places =
+        choose_extents(gap->range(), tail, which.bytes - (bytes_evicted_ - before), which);
     // The tail gets a page in place of its extent, which it would otherwise pin.
     if (!places.empty() && places.back().overlaps(tail)) places_.push_back(tail);
     if (!places.empty()) wait_for(heap, gap->freed_at);

@@ -26,14 +26,6 @@ struct Layout {
   bool replaces_oversize = false;  // Idle oversize extents that the block would pin are released first.
 };
 
-// Which idle extents may be taken from a heap.
-struct Eviction {
-  const RangeSet* keep = nullptr;  // Extents that overlap these addresses stay.
-  bool unfinished_too = false;
-  std::optional<Extent::Kind> kind{};  // Extents of other kinds stay.
-  bool spares_tails = false;           // Those of blocks, and of the addresses in `keep`.
-};
-
 // Takes idle extents from some places, and puts memory behind a window, or does just one of the two. First claim the
 // window, if any; then evict; then end with `back` or `release`.
 class Remap final : public Work {
@@ -43,9 +35,8 @@ class Remap final : public Work {
   // Claims the window, which lies in one gap of the heap, and the oversize extents to be replaced there. Returns the
   // bytes to be mapped.
   std::size_t claim(Heap& heap, const Window& window, const Layout& layout);
-  // Claims about `bytes` from these gaps of the heap, in their order and each from its far end. Returns the bytes
-  // claimed.
-  std::size_t evict(Heap& heap, std::span<Block* const> gaps, std::size_t bytes, const Eviction& which);
+  // Claims extents in these gaps of the heap, in their order and each from its far end. Returns the bytes claimed.
+  std::size_t evict(Heap& heap, std::span<Block* const> gaps, const Eviction& which);
   std::size_t extents_evicted() const { return extents_evicted_; }
   std::size_t bytes_evicted() const { return bytes_evicted_; }
   // The part of those that `evict` has claimed, and the blocks in which it lies. The rest is replaced in the window.

@@ -130,8 +130,8 @@ void PlannedArena::expose_idle_memory() {
   lists_.merge();
 }
 
-std::unique_ptr<Work> PlannedArena::release_idle(Release release) {
-  std::unique_ptr<Work> work = MappedArena::release_idle(release);
+std::unique_ptr<Work> PlannedArena::release_idle(Eviction which) {
+  std::unique_ptr<Work> work = MappedArena::release_idle(which);
   if (work != nullptr) track().note_release();
   return work;
 }

@@ -39,7 +39,7 @@ class PlannedArena final : public MappedArena {
   void note_pending(Block* block) override;
   void put_finished(Block* block) noexcept override;
 
-  std::unique_ptr<Work> release_idle(Release release) override;
+  std::unique_ptr<Work> release_idle(Eviction which) override;
   void expose_idle_memory() override;
   const RangeSet* planned_addresses() const override { return track().planned_addresses(); }
   std::size_t largest_free() const override;
