@@ -12,52 +12,43 @@ void Reserve::set_floor(std::size_t bytes) {
   secured_ = std::min(secured_, bytes);
 }
 
-std::size_t Reserve::largest() const { return on_device_.empty() ? 0 : on_device_.rbegin()->first; }
-
-Reserve::BySize& Reserve::shelf_of(const Extent& extent) {
-  if (extent.kind == Extent::Kind::chunk) return chunks_;
-  return extent.kind == Extent::Kind::host ? on_host_ : on_device_;
-}
+std::size_t Reserve::largest() const { return on_device_.bytes == 0 ? 0 : on_device_.spares.rbegin()->first; }
 
 void Reserve::put(const Extent& extent) {
-  shelf_of(extent).emplace(extent.size, extent);
-  spare_bytes_ += extent.size;
-  if (extent.kind == Extent::Kind::chunk) chunk_bytes_ += extent.size;
-  if (extent.kind == Extent::Kind::host) host_bytes_ += extent.size;
+  Shelf& for_mapping = extent.is_on_host() ? on_host_ : on_device_;
+  Shelf& shelf = extent.kind == Extent::Kind::chunk ? chunks_ : for_mapping;
+  shelf.spares.emplace(extent.size, extent);
+  shelf.bytes += extent.size;
 }
 
-Extent Reserve::take(BySize& shelf, BySize::iterator spare) {
-  const Extent extent = spare->second;
-  shelf.erase(spare);
-  spare_bytes_ -= extent.size;
-  if (extent.kind == Extent::Kind::chunk) chunk_bytes_ -= extent.size;
-  if (extent.kind == Extent::Kind::host) host_bytes_ -= extent.size;
-  return extent;
+Extent Reserve::Shelf::take(BySize::iterator spare) {
+  bytes -= spare->first;
+  return spares.extract(spare).mapped();
 }
 
 std::optional<Extent> Reserve::take_to_map(std::size_t size) {
-  const auto larger = on_device_.upper_bound(size);
-  return larger != on_device_.begin() ? std::optional(take(on_device_, std::prev(larger))) : std::nullopt;
+  const auto larger = on_device_.spares.upper_bound(size);
+  return larger != on_device_.spares.begin() ? std::optional(on_device_.take(std::prev(larger))) : std::nullopt;
 }
 
 std::optional<Extent> Reserve::take_to_release(std::size_t size) {
-  for (BySize* shelf : {&on_host_, &chunks_, &on_device_}) {
-    if (shelf->empty()) continue;
-    const auto larger = shelf->upper_bound(size);
-    return take(*shelf, larger != shelf->begin() ? std::prev(larger) : larger);
+  for (Shelf* shelf : {&on_host_, &chunks_, &on_device_}) {
+    if (shelf->spares.empty()) continue;
+    const auto larger = shelf->spares.upper_bound(size);
+    return shelf->take(larger != shelf->spares.begin() ? std::prev(larger) : larger);
   }
   return std::nullopt;
 }
 
 void Reserve::check() const {
-  std::size_t bytes = 0;
-  for (const BySize* shelf : {&on_host_, &chunks_, &on_device_}) {
-    for (const auto& [size, extent] : *shelf) {
+  for (const Shelf* shelf : {&on_host_, &chunks_, &on_device_}) {
+    std::size_t bytes = 0;
+    for (const auto& [size, extent] : shelf->spares) {
       expect(extent.state == ExtentState::spare && extent.size == size, "the reserve holds only spare extents");
       bytes += size;
     }
+    expect(bytes == shelf->bytes, "the reserve's extents add up to its spare bytes");
   }
-  expect(bytes == spare_bytes_, "the reserve's extents add up to its spare bytes");
 }
 
 }  // namespace warmalloc::internal

@@ -19,10 +19,10 @@ class Reserve {
   std::size_t secured() const { return secured_; }
   void note_secured(std::size_t bytes) { secured_ = bytes; }
 
-  std::size_t spare_bytes() const { return spare_bytes_; }
+  std::size_t spare_bytes() const { return on_device_.bytes + on_host_.bytes + chunks_.bytes; }
   // The part of that which can be mapped. Spares on the host are left over from failures, and only await release.
-  std::size_t mappable_bytes() const { return spare_bytes_ - chunk_bytes_ - host_bytes_; }
-  std::size_t host_bytes() const { return host_bytes_; }
+  std::size_t mappable_bytes() const { return on_device_.bytes; }
+  std::size_t host_bytes() const { return on_host_.bytes; }
   std::size_t largest() const;
 
   void put(const Extent& extent);
@@ -34,17 +34,19 @@ class Reserve {
   void check() const;
 
  private:
-  using BySize = absl::btree_multimap<std::size_t, Extent>;
+  // The spares of one kind.
+  struct Shelf {
+    using BySize = absl::btree_multimap<std::size_t, Extent>;
 
-  BySize& shelf_of(const Extent& extent);
-  Extent take(BySize& shelf, BySize::iterator spare);
+    Extent take(BySize::iterator spare);
 
-  BySize on_device_;
-  BySize on_host_;
-  BySize chunks_;
-  std::size_t spare_bytes_ = 0;
-  std::size_t chunk_bytes_ = 0;
-  std::size_t host_bytes_ = 0;
+    BySize spares;
+    std::size_t bytes = 0;
+  };
+
+  Shelf on_device_;
+  Shelf on_host_;
+  Shelf chunks_;
   std::size_t floor_ = 0;
   std::size_t secured_ = 0;
 };
