@@ -26,7 +26,7 @@ using Warn = std::function<void(const std::string&)>;
 
 std::string rank() {
   for (const char* name : {"RANK", "PADDLE_TRAINER_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
-    const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): the library never sets variables.
+    const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
     if (value != nullptr && *value != '\0') return value;
   }
   return "0";

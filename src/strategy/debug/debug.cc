@@ -19,11 +19,11 @@ class CheckedArena final : public Base {
   CheckedArena(Context& context, std::shared_ptr<Timeline> timeline, Quarantine& quarantine)
       : Base(context, std::move(timeline)), quarantine_(quarantine) {}
 
-  Block* take(std::size_t size) override { return Base::take(with_tail(size)); }
+  Block* take(std::size_t size) override { return Base::take(with_redzone(size)); }
 
   Answer grow(std::size_t size, Retry retry) override {
     std::unique_ptr<Work> check = retry.may_wait ? quarantine_.make_room() : nullptr;
-    return check != nullptr ? Answer{.work = std::move(check)} : Base::grow(with_tail(size), retry);
+    return check != nullptr ? Answer{.work = std::move(check)} : Base::grow(with_redzone(size), retry);
   }
 
   void note_allocated(Block* block) noexcept override { quarantine_.note_allocated(block); }
@@ -42,9 +42,9 @@ class CheckedArena final : public Base {
 
  private:
   // A block that no unmapped page follows gets some more bytes, in which an overrun shows.
-  static std::size_t with_tail(std::size_t size) {
-    constexpr std::size_t kTail = 512;  // A multiple of either alignment.
-    return std::is_same_v<Base, GuardedArena> && size > kLargestSmall ? size : size + kTail;
+  static std::size_t with_redzone(std::size_t size) {
+    constexpr std::size_t kRedzone = 512;  // A multiple of either alignment.
+    return std::is_same_v<Base, GuardedArena> && size > kLargestSmall ? size : size + kRedzone;
   }
 
   Quarantine& quarantine_;

@@ -13,7 +13,7 @@
 
 namespace warmalloc::internal {
 
-// A block's *tail* is what lies beyond the requested bytes. It is poisoned when the block is handed out, and the rest
+// A block's *redzone* is its part beyond the requested bytes. It is poisoned when the block is handed out, and the rest
 // when it is freed. Where poison cannot be written safely, that part of the block goes unchecked.
 class Quarantine {
  public:

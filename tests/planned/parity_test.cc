@@ -10,7 +10,7 @@
 namespace warmalloc::safety {
 namespace {
 
-class Floor : public Rig {
+class Parity : public Rig {
  protected:
   std::size_t handles_under(std::size_t bytes) {
     const auto block = reinterpret_cast<std::uintptr_t>(use(bytes));
@@ -24,15 +24,15 @@ class Floor : public Rig {
   }
 };
 
-class FloorWithOrWithoutMoves : public Floor, public testing::WithParamInterface<bool> {
+class ParityWithOrWithoutMoves : public Parity, public testing::WithParamInterface<bool> {
  protected:
-  FloorWithOrWithoutMoves() { options.page_moves = GetParam(); }
+  ParityWithOrWithoutMoves() { options.page_moves = GetParam(); }
 };
 
-INSTANTIATE_TEST_SUITE_P(, FloorWithOrWithoutMoves, testing::Bool());
+INSTANTIATE_TEST_SUITE_P(, ParityWithOrWithoutMoves, testing::Bool());
 
 // In one, each layer turns a list of activations into the next list. The other keeps each batch's features.
-TEST_P(FloorWithOrWithoutMoves, JobsWhoseBlocksStayNeedNoMoreThanUnderExpandableSegments) {
+TEST_P(ParityWithOrWithoutMoves, JobsWhoseBlocksStayNeedNoMoreThanUnderExpandableSegments) {
   for (const std::string name : {"calibration_by_layer", "kept_features"}) {
     SCOPED_TRACE(name);
     const Trace trace = read_trace(WARMALLOC_TRACES_DIR "/" + name + ".csv.gz");
@@ -50,7 +50,7 @@ TEST_P(FloorWithOrWithoutMoves, JobsWhoseBlocksStayNeedNoMoreThanUnderExpandable
   }
 }
 
-TEST_P(FloorWithOrWithoutMoves, IdleMemoryBetweenLiveBlocksServesALargerRequestInAShortage) {
+TEST_P(ParityWithOrWithoutMoves, IdleMemoryBetweenLiveBlocksServesALargerRequestInAShortage) {
   start(8 * kGiB);
   std::vector<void*> dropped;
   for (int index = 0; index < 19; ++index) {
@@ -62,7 +62,7 @@ TEST_P(FloorWithOrWithoutMoves, IdleMemoryBetweenLiveBlocksServesALargerRequestI
 }
 
 // Both jobs have fixed shapes, and replace their preconditioners every few steps, which puts blocks in the plan's way.
-TEST_F(Floor, APlanThatTheJobKeepsDisturbingCostsOnlySoMuch) {
+TEST_F(Parity, APlanThatTheJobKeepsDisturbingCostsOnlySoMuch) {
   const ReplaySettings settings{.lag = ReplaySettings::kUsualLag, .call_set_warmup = false};
   const Trace brief = read_trace(WARMALLOC_TRACES_DIR "/preconditioners.csv.gz");
   const std::size_t theirs = replay_pytorch(brief, PyTorchPolicy::expandable_segments, settings).peak_reserved;
@@ -76,7 +76,7 @@ TEST_F(Floor, APlanThatTheJobKeepsDisturbingCostsOnlySoMuch) {
   EXPECT_LT(late_seconds, lasting.work.seconds / 10);
 }
 
-TEST_F(Floor, WeightsThatAreReplacedByLargerCopiesLeaveNothingPinned) {
+TEST_F(Parity, WeightsThatAreReplacedByLargerCopiesLeaveNothingPinned) {
   start();
   std::vector<std::pair<void*, std::size_t>> weights;
   for (int index = 0; index < 48; ++index) {
@@ -91,7 +91,7 @@ TEST_F(Floor, WeightsThatAreReplacedByLargerCopiesLeaveNothingPinned) {
   EXPECT_LE(stats().reserved, stats().allocated + stats().allocated / 1000);
 }
 
-TEST_F(Floor, WhatFitsWithoutASleepFitsAfterOne) {
+TEST_F(Parity, WhatFitsWithoutASleepFitsAfterOne) {
   for (const bool sleeps : {false, true}) {
     start();
     const std::vector<void*> blocks = use_many(1200, 56 * kMiB);
@@ -104,7 +104,7 @@ TEST_F(Floor, WhatFitsWithoutASleepFitsAfterOne) {
   }
 }
 
-TEST_F(Floor, AHugeBlockThatTakesNewMemoryLiesOnOneHandle) {
+TEST_F(Parity, AHugeBlockThatTakesNewMemoryLiesOnOneHandle) {
   start();
   for (const std::size_t size : {48, 32, 224, 113}) use(size * kMiB + 512);
   for (int index = 0; index < 4; ++index) EXPECT_EQ(handles_under(3 * kGiB / 2 + 4096), 1U);
@@ -117,7 +117,7 @@ TEST_F(Floor, AHugeBlockThatTakesNewMemoryLiesOnOneHandle) {
   EXPECT_EQ(handles_under(3 * kGiB / 2), 1U);
 }
 
-TEST_F(Floor, ASmallerBlockDoesNotPinTheExtentOfAHugeOne) {
+TEST_F(Parity, ASmallerBlockDoesNotPinTheExtentOfAHugeOne) {
   start();
   release(use(4 * kGiB));
   use(2 * kMiB);
@@ -125,7 +125,7 @@ TEST_F(Floor, ASmallerBlockDoesNotPinTheExtentOfAHugeOne) {
   EXPECT_EQ(held(), 20 * kMiB);
 }
 
-TEST_F(Floor, ThePaddingBelowAHugeBlockDoesNotPinItsNeighboursExtent) {
+TEST_F(Parity, ThePaddingBelowAHugeBlockDoesNotPinItsNeighboursExtent) {
   start();
   void* lower = use(301 * kMiB);
   use(301 * kMiB);
@@ -134,7 +134,7 @@ TEST_F(Floor, ThePaddingBelowAHugeBlockDoesNotPinItsNeighboursExtent) {
   EXPECT_EQ(held(), 302 * kMiB);
 }
 
-TEST_F(Floor, PermanentStreamsThatTakeTurnsSettleInTheMemoryOfOne) {
+TEST_F(Parity, PermanentStreamsThatTakeTurnsSettleInTheMemoryOfOne) {
   config.lagging = false;
   start();
   std::vector<Stream> streams(32);
@@ -154,7 +154,7 @@ TEST_F(Floor, PermanentStreamsThatTakeTurnsSettleInTheMemoryOfOne) {
 }
 
 // Once a heap has filled most of its first range, what is left at the top is smaller than the gaps below.
-TEST_F(Floor, TheTopOfARangeIsNoBetterFitThanALargerGap) {
+TEST_F(Parity, TheTopOfARangeIsNoBetterFitThanALargerGap) {
   start();
   const std::vector<void*> blocks = use_many(100, kMiB);
   use(kMiB);
@@ -165,7 +165,7 @@ TEST_F(Floor, TheTopOfARangeIsNoBetterFitThanALargerGap) {
   EXPECT_EQ(held(), before);
 }
 
-TEST_F(Floor, AHugeBlockThatComesAndGoesKeepsItsExtent) {
+TEST_F(Parity, AHugeBlockThatComesAndGoesKeepsItsExtent) {
   start();
   use(7 * kMiB);
   release(use(kGiB + 512));
@@ -174,7 +174,7 @@ TEST_F(Floor, AHugeBlockThatComesAndGoesKeepsItsExtent) {
   EXPECT_EQ(stats().driver_calls, calls);
 }
 
-TEST_F(Floor, ARefusedRequestSetsNoPeakAndCostsFewCalls) {
+TEST_F(Parity, ARefusedRequestSetsNoPeakAndCostsFewCalls) {
   for (const bool page_moves : {true, false}) {
     options.page_moves = page_moves;
     start();
@@ -189,7 +189,7 @@ TEST_F(Floor, ARefusedRequestSetsNoPeakAndCostsFewCalls) {
   }
 }
 
-TEST_F(Floor, AGraphThatWasCapturedOnAFullDeviceAndHasSleptLeavesNothingBehind) {
+TEST_F(Parity, AGraphThatWasCapturedOnAFullDeviceAndHasSleptLeavesNothingBehind) {
   config.lagging = false;
   start();
   Stream stream = device->create_stream();
@@ -208,7 +208,7 @@ TEST_F(Floor, AGraphThatWasCapturedOnAFullDeviceAndHasSleptLeavesNothingBehind) 
   EXPECT_EQ(held(), 0U);
 }
 
-TEST_F(Floor, FinishedIdleMemoryServesAnyTag) {
+TEST_F(Parity, FinishedIdleMemoryServesAnyTag) {
   config.lagging = false;
   start();
   for (int index = 0; index < 10'000; ++index) {
@@ -218,7 +218,7 @@ TEST_F(Floor, FinishedIdleMemoryServesAnyTag) {
   EXPECT_LE(stats().max_reserved, 64 * kMiB);
 }
 
-TEST_F(Floor, FinishedIdleMemoryServesATagOnAnyStream) {
+TEST_F(Parity, FinishedIdleMemoryServesATagOnAnyStream) {
   config.lagging = false;
   start();
   const TagScope tag(*allocator, "cache");
