@@ -158,7 +158,7 @@ void Allocator::empty_cache(std::size_t keep_bytes) {
   CoreState& state = core.state();
   state.context.observers.notify({.kind = MemoryEvent::Kind::cache_emptied, .size = keep_bytes});
   if (state.context.frozen()) return;
-  state.context.note_cache_emptied();
+  const auto emptying = state.context.emptying_cache();
   if (!state.context.in_warmup()) {
     state.context.emptied_from = std::max(state.context.emptied_from, state.context.memory.quota.reserved().current());
   }

@@ -22,6 +22,14 @@ void Context::look_for_registration_cache() {
             memory.driver.info().ordinal);
 }
 
+void Context::recount_cached_cells() {
+  const std::size_t cell = memory.pages.cell_size();
+  for (auto& [end, around] : ranges_by_end) {
+    const std::span<const Range> kept = memory.pages.mapped().overlapping(around.range);
+    if (!kept.empty()) around.cells_cached = (std::min(end, kept.back().end) - around.range.begin + cell - 1) / cell;
+  }
+}
+
 void Context::collect_pending() noexcept {
   if (frozen() || memory.driver.gone()) return;
   pending.reclaim([this](Block* block) {

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/container/btree_map.h"
 #include "memory/memory.h"
 #include "placement/block.h"
@@ -30,7 +31,7 @@ struct AddressRange {
   // From the start to the furthest that any block has lain, and that best fit has placed one without detours.
   std::size_t cells_touched = 0;
   std::size_t cells_of_best_fit = 0;
-  std::size_t cells_cached = 0;  // As `cells_touched`, but since the cache was last emptied.
+  std::size_t cells_cached = 0;  // As `cells_touched`, less the cells that emptying the cache has taken off the top.
   bool has_departed = false;     // Plans, or huge blocks that were shifted up, have put blocks off their best fit.
 };
 
@@ -74,11 +75,14 @@ struct Context {
   // An event for mapped memory, with the stream and the pool that its addresses were reserved for.
   MemoryEvent describe_memory(MemoryEvent::Kind kind, Range place) const;
 
-  // By the user's call, or by a sleep. The job will probably need the memory again.
-  void note_cache_emptied() {
+  // Keep the result while the cache is emptied, by the user's call or by a sleep. The job will probably need the memory
+  // again. No block needs a tail past its last cell meanwhile, and afterwards each range reaches as far as what stayed.
+  [[nodiscard]] auto emptying_cache() {
     rations.note_cache_emptied();
     for (auto& [end, range] : ranges_by_end) range.cells_cached = 0;
+    return absl::Cleanup([this] { recount_cached_cells(); });
   }
+  void recount_cached_cells();
 
   void apply(JobEvent event) {
     job = transition(job, event);

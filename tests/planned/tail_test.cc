@@ -143,6 +143,21 @@ TEST_F(Tail, OutlastsEmptyCacheAtTheEndOfACellBelowOtherBlocks) {
   EXPECT_TRUE(device->is_backed(block, 32 * kMiB + kPast));
 }
 
+TEST_F(Tail, HasMemoryWhereABlockLayThatOutlivedAnEmptiedCache) {
+  for (const bool by_sleep : {false, true}) {
+    start();
+    void* const survivor = use(kGiB);
+    if (by_sleep) {
+      allocator->sleep();
+      allocator->wake();
+    } else {
+      allocator->empty_cache();
+    }
+    release(survivor);
+    for (int count = 0; count < 10; ++count) EXPECT_TRUE(device->is_backed(use(40 * kMiB), 40 * kMiB + kPast));
+  }
+}
+
 TEST_F(Tail, NeverKeepsAJobFromFitting) {
   for (const std::size_t size : {64 * kMiB, 512 * kMiB}) {
     start(8 * size);

@@ -166,7 +166,8 @@ void Sleep::finish_sleep(SleepReport& report) {
     CoreState& state = core_.state();
     reserved_before = state.context.memory.quota.reserved().current();
     state.reclaimer.suspend_floor();
-    if (chosen_.contains(TagName::untagged)) state.context.note_cache_emptied();
+    const auto emptying =
+        chosen_.contains(TagName::untagged) ? std::optional(state.context.emptying_cache()) : std::nullopt;
     state.runner.perform(core_.lock(), std::move(unmapping_));
     announce_sleeping_blocks(state.context, state.arenas, chosen_);
     try {
