@@ -18,7 +18,7 @@ enum class ExtentState : std::uint8_t {
   unmapping,  // Still mapped, and claimed by a transaction that will unmap it.
   asleep,     // Released by a sleep. Its place stays in the page table, with no handle.
   waking,     // Asleep, and claimed by a wake, which will put other extents there.
-  lost,       // A rollback failed, so it is never used again.
+  lost,       // Mapped, but neither opened nor rolled back. No block uses it, and the next release tries again.
 };
 
 enum class ExtentEvent : std::uint8_t {
@@ -43,7 +43,7 @@ constexpr std::optional<ExtentState> transition(ExtentState state, ExtentEvent e
     case ExtentEvent::created: return from(absent, spare);
     case ExtentEvent::mapped: return from(spare, mapping);
     case ExtentEvent::opened: return from(mapping, mapped);
-    case ExtentEvent::claimed: return state == asleep ? waking : from(mapped, unmapping);
+    case ExtentEvent::claimed: return state == asleep ? waking : from(state == lost ? lost : mapped, unmapping);
     case ExtentEvent::restored: return from(unmapping, mapped);
     case ExtentEvent::unmapped: return state == mapping ? spare : from(unmapping, spare);
     case ExtentEvent::released: return from(spare, absent);

@@ -23,10 +23,12 @@ constexpr std::size_t kSparePagesBytes = 64 * kMiB;
 // Preparing
 
 void Transaction::vacate(Range place) {
-  if (memory_.pages.at(place).state == ExtentState::asleep) return memory_.pages.erase(place);
-  items_.push_back({.extent = memory_.pages.at(place), .from = place.begin});
+  Extent& extent = memory_.pages.at(place);
+  if (extent.state == ExtentState::asleep) return memory_.pages.erase(place);
+  items_.push_back({.extent = extent, .from = place.begin});
   items_.back().extent.apply(ExtentEvent::claimed);
-  memory_.pages.at(place).apply(ExtentEvent::claimed);
+  // A lost extent is out of everybody's reach already, and has to stay lost if it cannot be unmapped.
+  if (extent.state != ExtentState::lost) extent.apply(ExtentEvent::claimed);
 }
 
 void Transaction::release_vacated() {
@@ -355,9 +357,12 @@ void Transaction::settle() noexcept {
 
 void Transaction::book_origin(const Item& item) noexcept {
   const Range origin{item.from, item.from + item.extent.size};
-  if (item.extent.state == ExtentState::unmapping) return memory_.pages.at(origin).apply(ExtentEvent::restored);
-  memory_.pages.erase(origin);
-  memory_.announce(MemoryEvent::Kind::unmapped, origin);
+  if (item.extent.state != ExtentState::unmapping) {
+    memory_.pages.erase(origin);
+    memory_.announce(MemoryEvent::Kind::unmapped, origin);
+  } else if (Extent& extent = memory_.pages.at(origin); extent.state != ExtentState::lost) {
+    extent.apply(ExtentEvent::restored);
+  }
 }
 
 void Transaction::book(Item& item) noexcept {

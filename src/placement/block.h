@@ -28,7 +28,7 @@ struct Block {
     leased,   // Leased to a plan, which keeps its own record of what is live there.
     padding,  // Left out below a block that has an extent of its own, and freed with either neighbour.
     claimed,  // Taken out of reach for driver calls that run without the lock.
-    lost,     // A rollback failed here. Never used again.
+    lost,     // A rollback failed here, so it is out of reach until its extents have been released.
   };
   static constexpr std::uint32_t kNoSlot = UINT32_MAX;
 
@@ -38,7 +38,8 @@ struct Block {
   Address address = 0;
   std::size_t size = 0;
   std::size_t requested = 0;
-  Block* link = nullptr;  // In a chain of the live table, a list of cached blocks, or the list of spare records.
+  Block* link =
+      nullptr;  // In a chain of the live table, a list of cached or lost blocks, or the list of spare records.
   Arena* arena = nullptr;
   Heap* heap = nullptr;    // Null unless the block lies in mapped memory.
   Track* track = nullptr;  // The track that has recorded its request, if any. `serial` is the number there.

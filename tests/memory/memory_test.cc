@@ -27,7 +27,7 @@ TEST(ExtentStates, AllowExactlyTheseTransitions) {
       {{S::spare, E::released}, S::absent},    {{S::mapping, E::opened}, S::mapped},
       {{S::mapping, E::unmapped}, S::spare},   {{S::mapping, E::doubted}, S::lost},
       {{S::mapped, E::claimed}, S::unmapping}, {{S::unmapping, E::restored}, S::mapped},
-      {{S::unmapping, E::unmapped}, S::spare}};
+      {{S::unmapping, E::unmapped}, S::spare}, {{S::lost, E::claimed}, S::unmapping}};
   for (const S state : {S::absent, S::spare, S::mapping, S::mapped, S::unmapping, S::lost}) {
     for (const E event :
          {E::created, E::mapped, E::opened, E::claimed, E::restored, E::unmapped, E::released, E::doubted}) {

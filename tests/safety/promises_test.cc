@@ -75,6 +75,27 @@ TEST_F(Rig, AnUnmapThatFailsMidwayLeavesNoUnmappedMemoryToHandOut) {
   use_many(64, 4 * kMiB);
 }
 
+// A capture forbids the unmap that would undo the mapping.
+TEST_F(Rig, MemoryThatCouldNotBeOpenedDuringACaptureGoesBackLater) {
+  start();
+  const PoolId pool = allocator->create_pool(PoolKind::graph);
+  allocator->begin_capture(pool, device->create_stream());
+  device->inject({.call = Call::grant_access,
+                  .times = SimulatedDevice::Failure::kSticky,
+                  .code = DeviceStatus::Code::out_of_memory});
+  EXPECT_THROW(static_cast<void>(allocator->allocate({.bytes = kGiB, .pool = pool})), OutOfMemory);
+  device->clear_failures();
+  allocator->release_pool(pool);
+  ASSERT_GT(held(), 0U);
+
+  device->inject({.call = Call::unmap_pages});
+  EXPECT_THROW(allocator->empty_cache(), Error);
+  allocator->check_invariants();
+  allocator->empty_cache();
+  EXPECT_EQ(held(), 0U);
+  EXPECT_EQ(stats().address_space, 0U);
+}
+
 class SixStreams : public Rig {
  protected:
   SixStreams() {

@@ -130,6 +130,7 @@ Block* Heap::restore(Block* block, Address address) noexcept {
     const bool has_address = block->address <= address && address < block->end();
     if (beneath == Beneath::lost_extents) {
       block->state = State::lost;
+      block->link = std::exchange(lost_, block);
     } else if (beneath == Beneath::nothing) {
       home_of(block).adopt(block, Tick{});
     } else if (Block* gap = put(block, block->freed_at); has_address) {

@@ -111,6 +111,8 @@ class Heap {
 
   // Takes a part of a gap out of reach, while its extents change.
   Block* claim(Block* gap, Range range);
+  // Claims one of the blocks that `restore` has found on lost extents. Null if there is none.
+  Block* claim_lost() { return lost_ != nullptr ? std::exchange(lost_, lost_->link) : nullptr; }
   // Ends the claim: the block becomes gaps, cut where the page table now has memory and where not. Returns the gap that
   // has `address`, if any.
   Block* restore(Block* block, Address address = 0) noexcept;
@@ -168,6 +170,7 @@ class Heap {
   std::size_t tail_;          // The bytes after each block that have memory too. See kTail.
   std::size_t borrowed_ = 0;  // The bytes of this heap's blocks that lie in other heaps' ranges.
   std::vector<AddressRange> ranges_;
+  Block* lost_ = nullptr;  // A list.
   const Lessee* lessee_ = nullptr;
   std::vector<Block*> leases_;  // In ascending order.
 };

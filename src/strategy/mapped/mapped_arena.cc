@@ -86,6 +86,7 @@ std::unique_ptr<Work> MappedArena::release_idle(Eviction which) {
   for (Heap* heap : {&large_, &small_}) {
     if (which.unfinished_too && role_ != Role::pool) heap->gather_split_extents();
     which.bytes = excess(which.bytes, remap->evict(*heap, heap->idle_gaps(), which));
+    remap->evict_lost(*heap);
   }
   // Any stream may have used a pool's memory, by launching its graphs.
   remap->release(/*synchronizes=*/role_ == Role::pool);

@@ -107,6 +107,13 @@ std::size_t Remap::evict(Heap& heap, std::span<Block* const> gaps, const Evictio
   return bytes_evicted_ - before;
 }
 
+void Remap::evict_lost(Heap& heap) {
+  while (Block* block = heap.claim_lost()) {
+    evicted_.push_back(block);
+    for (const Range place : pages_.places_in(block->range())) vacate(place);
+  }
+}
+
 void Remap::vacate(Range place) {
   transaction_.vacate(place);
   ++extents_evicted_;

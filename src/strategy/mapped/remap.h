@@ -37,6 +37,8 @@ class Remap final : public Work {
   std::size_t claim(Heap& heap, const Window& window, const Layout& layout);
   // Claims extents in these gaps of the heap, in their order and each from its far end. Returns the bytes claimed.
   std::size_t evict(Heap& heap, std::span<Block* const> gaps, const Eviction& which);
+  // Claims the extents that an earlier failure has left in the heap, neither usable nor unmapped.
+  void evict_lost(Heap& heap);
   std::size_t extents_evicted() const { return extents_evicted_; }
   std::size_t bytes_evicted() const { return bytes_evicted_; }
   // The part of those that `evict` has claimed, and the blocks in which it lies. The rest is replaced in the window.
