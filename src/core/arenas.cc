@@ -44,14 +44,15 @@ std::unique_ptr<Arena> Arenas::make(const std::shared_ptr<Timeline>& timeline, P
   return make_pool_arena(context_, timeline, pool, options);
 }
 
+// Expandable segments reuse such room too, and a job would otherwise hold its memory twice. But a chunk cannot sleep,
+// which a tag's blocks must.
 Block* Arenas::take_from_chunks(const Timeline& timeline, PoolId pool, Tag tag, std::size_t size) const {
-  Arena* arena = find(timeline, pool, {.name = tag.name, .keeps_contents = tag.keeps_contents, .in_chunks = true});
+  Arena* arena = tag == Tag{} ? find(timeline, pool, {.in_chunks = true}) : nullptr;
   return arena != nullptr ? arena->take(size) : nullptr;
 }
 
 // A graph that is being captured would keep a lent block's address, and one that has been may use any free block.
 Block* Arenas::borrow(const Timeline& timeline, PoolId pool, Tag tag, std::size_t size) const {
-  if (Block* block = take_from_chunks(timeline, pool, tag, size)) return block;
   if (pool != PoolId::none || context_.frozen()) return nullptr;
   for (const PoolId lender : pools_.lenders()) {
     Arena* arena =

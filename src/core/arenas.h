@@ -35,7 +35,7 @@ class Arenas {
   }
   // A free block of the plain chunks that other requests to the same pool have asked for, or null.
   Block* take_from_chunks(const Timeline& timeline, PoolId pool, Tag tag, std::size_t size) const;
-  // For a request that has been refused: such a block, or outside the pools, one of a pool that lends. Or null.
+  // For a request outside the pools that has been refused: a free block of a pool that lends, or null.
   Block* borrow(const Timeline& timeline, PoolId pool, Tag tag, std::size_t size) const;
   // One for each tag that has been used there.
   std::vector<Arena*> of_pool(const Timeline& timeline, PoolId pool) const;

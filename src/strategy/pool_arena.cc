@@ -74,7 +74,8 @@ class ChunkPoolArena final : public ChunkArena {
   // room for a chunk, but it can map them.
   Answer grow(std::size_t size, Retry retry) override {
     if (!retry.was_refused) return add_chunk(size, chunk_size_for(size));
-    if (!context().frozen() || context().memory.reserve.mappable_bytes() == 0) return add_chunk(size, size);
+    const bool may_map = context().frozen() && context().memory.reserve.mappable_bytes() > 0 && !tag().in_chunks;
+    if (!may_map) return add_chunk(size, size);
     if (mapped_ == nullptr) mapped_ = std::make_unique<MappedPoolArena>(context(), timeline(), pool());
     mapped_->set_tag(tag());
     return mapped_->grow(size, retry);

@@ -31,6 +31,35 @@ TEST_F(InChunk, LeavesItsRoomToOtherRequestsInAShortage) {
   EXPECT_FALSE(refusal_of(8 * kGiB));
 }
 
+TEST_F(InChunk, LeavesItsRoomToOtherRequestsBeforeTheyTakeNewMemory) {
+  start();
+  for (const PoolId pool : {PoolId::none, allocator->create_pool(PoolKind::graph)}) {
+    release(in_chunk(3 * kGiB, pool));
+    const std::size_t before = held();
+    release(allocator->allocate({.bytes = 2 * kGiB, .pool = pool}));
+    EXPECT_EQ(held(), before);
+  }
+}
+
+TEST_F(InChunk, KeepsNoTaggedBlockFromSleeping) {
+  start(8 * kGiB);
+  const TagScope tag(*allocator, "weights");
+  release(in_chunk(5 * kGiB));
+  use(2 * kGiB);
+  use(2 * kGiB);
+  EXPECT_THAT(allocator->sleep().unreleased, testing::IsEmpty());
+  EXPECT_EQ(held(), 0U);
+}
+
+TEST_F(InChunk, IsRefusedWhereOnlyMappedMemoryIsLeft) {
+  start(8 * kGiB);
+  allocator->reserve(7 * kGiB);
+  const PoolId pool = allocator->create_pool(PoolKind::graph);
+  allocator->begin_capture(pool, device->create_stream());
+  EXPECT_THROW(in_chunk(2 * kGiB, pool), OutOfMemory);
+  allocator->end_capture(pool);
+}
+
 TEST_F(InChunk, TakesTurnsWithMappedMemoryWithoutTheDriver) {
   start(16 * kGiB);
   std::uint64_t calls = 0;
