@@ -7,19 +7,10 @@ import sys
 
 import pytest
 import torch
-from torch_support import GIB, MIB, block, held, python, standin
+from torch_support import GIB, MIB, block, expandable_segments_off, held, python, standin
 
 pytestmark = pytest.mark.filterwarnings("ignore:expandable_segments is off")
 VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
-
-
-@contextlib.contextmanager
-def expandable_segments_off():
-    torch._C._accelerator_setAllocatorSettings("expandable_segments:False")
-    try:
-        yield
-    finally:
-        torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
 
 
 def cuda_ipc_takes(tensor):

@@ -11,7 +11,7 @@ import pytest
 import torch
 from programs import receiver as program
 from torch.multiprocessing.reductions import reduce_tensor
-from torch_support import GIB, MIB, block, ledger, python
+from torch_support import GIB, MIB, block, expandable_segments_off, ledger, python
 
 import warmalloc
 
@@ -152,14 +152,17 @@ def test_killing_the_other_process_harms_neither_what_it_sent_nor_what_it_held()
     assert ledger()["work"]["release"]["handles"] == releases + 1
 
 
-def test_only_a_mem_pool_tensor_reaches_a_process_with_pytorchs_own_allocator(receiver):
+@pytest.mark.filterwarnings("ignore:expandable_segments is off")
+@pytest.mark.parametrize("in_a_mem_pool", [True, False])
+def test_only_plain_memory_reaches_a_process_with_pytorchs_own_allocator(receiver, in_a_mem_pool):
+    mapped = marked(4096, 8)
     pool = torch.cuda.MemPool()
-    with torch.cuda.use_mem_pool(pool):
+    with torch.cuda.use_mem_pool(pool) if in_a_mem_pool else expandable_segments_off():
         tensors = [marked(4096, 6), marked(4096, 7)]
     with contextlib.closing(Receiver(installs_warmalloc=False)) as native:
         assert native.run(f"{ENDS}, torch.cuda.get_allocator_backend()", tensors[1]) == ([7, 7], "native")
         assert native.run("result = torch.tensor([5, 6]).cuda()").tolist() == [5, 6]
-        make, parts = reduce_tensor(marked(4096, 8))
+        make, parts = reduce_tensor(mapped)
         assert "future version" in native.run("x[0](*x[1])", (make, parts))
         make(*parts)  # Or PyTorch would keep the memory for a receiver that never comes.
     assert receiver.run(ENDS, tensors[0]) == [6, 6]

@@ -54,6 +54,17 @@ def memory_fraction(fraction):
         torch.cuda.set_per_process_memory_fraction(1.0)
 
 
+@contextlib.contextmanager
+def expandable_segments_off():
+    import torch
+
+    torch._C._accelerator_setAllocatorSettings("expandable_segments:False")
+    try:
+        yield
+    finally:
+        torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
+
+
 def is_mapped(address):
     attributes = (ctypes.c_int * 64)()
     assert standin.cudaPointerGetAttributes(attributes, ctypes.c_void_p(address)) == 0

@@ -33,9 +33,9 @@ class AllocConf {
     is_announced_ = true;
   }
 
+  static bool is_announced() { return is_announced_.load(std::memory_order_relaxed); }
   static bool wants_plain_chunks() {
-    return is_announced_.load(std::memory_order_relaxed) &&
-           !c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments();
+    return is_announced() && !c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments();
   }
 
  private:

@@ -12,6 +12,7 @@
 #include <string>
 #include <string_view>
 
+#include "alloc_conf.h"
 #include "gpu.h"
 #include "versions.h"
 
@@ -35,7 +36,9 @@ inline constexpr std::string_view kOurFormat = "warmalloc:";
 // `owner` is null for memory that another library has from the allocator, and has lent to PyTorch.
 inline caching::ShareableHandle send(void* pointer, Gpu* owner) {
   if (owner != nullptr) owner->ledger().note_sent(pointer);
-  if (owner != nullptr && owner->ledger().find(pointer).value_or(Block()).pool != PoolId::none) {
+  // A chunk in a pool, or beside mapped memory, is there because the program wanted memory that CUDA IPC accepts.
+  if (owner != nullptr &&
+      (AllocConf::is_announced() || owner->ledger().find(pointer).value_or(Block()).pool != PoolId::none)) {
     const std::optional<Chunk> chunk = owner->ledger().chunk_at(reinterpret_cast<std::uintptr_t>(pointer));
     if (chunk) return share_chunk(chunk->address, pointer, owner->index());
   }
