@@ -42,8 +42,8 @@ class Overflow {
   // twice in the second. A rarer peak is a spike, which overflows for a moment.
   static constexpr std::size_t kStepsOfHabit = 8;
   static constexpr std::size_t kStepsRemembered = 32;
-  static constexpr std::size_t kLargestScalar =
-      4096;  // Such as a count of steps, which every thread of a kernel reads.
+  // A scalar, such as a count of steps, is read by every thread of a kernel.
+  static constexpr std::size_t kLargestScalar = 4096;
   // Cold blocks leave this part of the device to the hot ones beyond their peak, for the extents that those pin.
   static constexpr std::size_t kMarginPart = 32;
   static constexpr std::size_t kShortestStep = 16;  // In requests.

@@ -38,8 +38,7 @@ struct Block {
   Address address = 0;
   std::size_t size = 0;
   std::size_t requested = 0;
-  Block* link =
-      nullptr;  // In a chain of the live table, a list of cached or lost blocks, or the list of spare records.
+  Block* link = nullptr;  // In a chain of the live table, or a list of cached blocks, lost blocks or spare records.
   Arena* arena = nullptr;
   Heap* heap = nullptr;    // Null unless the block lies in mapped memory.
   Track* track = nullptr;  // The track that has recorded its request, if any. `serial` is the number there.
