@@ -27,7 +27,14 @@ Arena& Arenas::open(const std::shared_ptr<Timeline>& timeline, PoolId pool, Tag 
   arena.set_tag(tag);
   by_tag_.emplace(tag.name, &arena);
   (arena.is_main() ? timeline->arena : apart_[std::tuple(pool, tag, timeline.get())]) = &arena;
+  link_plain_chunks(*timeline, pool);
   return arena;
+}
+
+void Arenas::link_plain_chunks(const Timeline& timeline, PoolId pool) {
+  Arena* untagged = find(timeline, pool, Tag{});
+  if (untagged == nullptr) return;
+  untagged->set_plain_chunks(static_cast<ChunkArena*>(find(timeline, pool, {.in_chunks = true})));
 }
 
 std::unique_ptr<Arena> Arenas::make(const std::shared_ptr<Timeline>& timeline, PoolId pool, Tag tag) {
@@ -44,11 +51,11 @@ std::unique_ptr<Arena> Arenas::make(const std::shared_ptr<Timeline>& timeline, P
   return make_pool_arena(context_, timeline, pool, options);
 }
 
-// Expandable segments reuse such room too, and a job would otherwise hold its memory twice. But a chunk cannot sleep,
-// which a tag's blocks must.
-Block* Arenas::take_from_chunks(const Timeline& timeline, PoolId pool, Tag tag, std::size_t size) const {
-  Arena* arena = tag == Tag{} ? find(timeline, pool, {.in_chunks = true}) : nullptr;
-  return arena != nullptr ? arena->take(size) : nullptr;
+Block* Arenas::take_from_chunks(const Timeline& timeline, PoolId pool, std::size_t size) const {
+  for (Arena* arena : of_pool(timeline, pool)) {
+    if (Block* block = arena->tag().in_chunks ? arena->take(size) : nullptr) return block;
+  }
+  return nullptr;
 }
 
 // A graph that is being captured would keep a lent block's address, and one that has been may use any free block.
@@ -109,7 +116,10 @@ void Arenas::sweep() {
     return true;
   });
   by_tag_.clear();
-  for (const auto& arena : all_) by_tag_.emplace(arena->tag().name, arena.get());
+  for (const auto& arena : all_) {
+    by_tag_.emplace(arena->tag().name, arena.get());
+    link_plain_chunks(*arena->timeline(), arena->pool());
+  }
   streams.sweep();
   next_sweep_ = 2 * (streams.all().size() + all_.size()) + kFirstSweep;
 }

@@ -33,8 +33,8 @@ class Arenas {
     Arena* found = find(*timeline, pool, tag);
     return found != nullptr ? *found : open(timeline, pool, tag);
   }
-  // A free block of the plain chunks that other requests to the same pool have asked for, or null.
-  Block* take_from_chunks(const Timeline& timeline, PoolId pool, Tag tag, std::size_t size) const;
+  // A free block of the plain chunks that other requests to the same pool have asked for, under any tag. Or null.
+  Block* take_from_chunks(const Timeline& timeline, PoolId pool, std::size_t size) const;
   // For a request outside the pools that has been refused: a free block of a pool that lends, or null.
   Block* borrow(const Timeline& timeline, PoolId pool, Tag tag, std::size_t size) const;
   // One for each tag that has been used there.
@@ -57,6 +57,8 @@ class Arenas {
 
   Arena& open(const std::shared_ptr<Timeline>& timeline, PoolId pool, Tag tag);
   std::unique_ptr<Arena> make(const std::shared_ptr<Timeline>& timeline, PoolId pool, Tag tag);
+  // Brings Arena::plain_chunks up to date, after an arena has been opened or closed.
+  void link_plain_chunks(const Timeline& timeline, PoolId pool);
 
   Context& context_;
   std::unique_ptr<Policy> policy_;

@@ -1,12 +1,12 @@
 // What happens to a request that is no cache hit. From the cheapest remedy to the last:
 //
 //  1. Its arena has a free block after all, since the request only needed routing to a pool, a tag or a stream.
-//  2. The plain chunks that BlockRequest::in_chunk has asked for have room.
-//  3. The arena grows, by the order of its strategy. For mapped memory that order is in strategy/mapped/miss.cc.
-//  4. If that is refused, the arena tries its fallbacks, such as a smaller chunk or another stream's memory.
-//  5. A pool that lends gives one of its free blocks.
-//  6. Under FLAGS_warmalloc_memory_scaling, an arena of Tier::either takes what the device has left, and host pages.
-//  7. Recovery releases idle memory, waiting for streams and other threads if it must, and the arena is asked again.
+//  2. The arena grows, by the order of its strategy. For mapped memory that order is in strategy/mapped/miss.cc.
+//  3. If that is refused, the arena tries its fallbacks, such as a smaller chunk or another stream's memory.
+//  4. A pool that lends gives one of its free blocks.
+//  5. Under FLAGS_warmalloc_memory_scaling, an arena of Tier::either takes what the device has left, and host pages.
+//  6. Recovery releases idle memory, waiting for streams and other threads if it must, and the arena is asked again.
+//  7. The plain chunks of BlockRequest::in_chunk give their free room, even to a tagged block, which then cannot sleep.
 //  8. The user's callback may free something, and then the caller's own rescue.
 #include <algorithm>
 #include <chrono>
@@ -79,8 +79,6 @@ void* Core::serve(const BlockRequest& request, Attempt& attempt) {
       state_.reclaimer.release_host(lock_, Tier::either, excess(context.memory.quota.on_host().current(), size));
       continue;
     }
-    if (Block* block = arenas.take_from_chunks(*timeline, attempt.pool, tag, size))
-      return hand_out_slow(block, request);
 
     const bool has_fallbacks = arena.has_fallbacks();
     const Answer answer = ask_arena(arena, size, attempt);
@@ -97,10 +95,12 @@ void* Core::serve(const BlockRequest& request, Attempt& attempt) {
     } else if (!(has_fallbacks && attempt.allow_next_fallback())) {
       if (Block* block = arenas.borrow(*timeline, attempt.pool, tag, size)) return hand_out_slow(block, request);
       const bool overflows = attempt.pool == PoolId::none && !tag.in_chunks && begin_overflow(tier);
-      if (!overflows && !state_.recovery.recover(lock_, attempt)) return nullptr;
+      if (!overflows && !state_.recovery.recover(lock_, attempt)) break;
     }
     context.collect_pending();
   }
+  Block* block = arenas.take_from_chunks(*timeline, attempt.pool, size);
+  return block != nullptr ? hand_out_slow(block, request) : nullptr;
 }
 
 // Tells apart the arenas of one stream in one pool. Throws Error(asleep) if the thread's tag is.

@@ -14,6 +14,8 @@
 
 namespace warmalloc::internal {
 
+class ChunkArena;
+
 // What has happened to a request in its earlier tries, which decides what its arena may do for it in this one.
 struct Retry {
   bool may_wait = true;            // False once a wait has timed out.
@@ -86,6 +88,10 @@ class Arena {
   PoolId pool() const { return pool_; }
   Tag tag() const { return tag_; }
   void set_tag(Tag tag) { tag_ = tag; }
+  // The arena that serves BlockRequest::in_chunk on the same stream and in the same pool. Null if there is none, or if
+  // this arena has a tag: a chunk cannot sleep, which a tag's blocks must.
+  ChunkArena* plain_chunks() const { return plain_chunks_; }
+  void set_plain_chunks(ChunkArena* chunks) { plain_chunks_ = chunks; }
   // Whether it is its stream's main arena, which the strategy has made, and not that of a pool or a tag.
   bool is_main() const { return pool_ == PoolId::none && tag_ == Tag{}; }
 
@@ -97,6 +103,7 @@ class Arena {
   std::shared_ptr<Timeline> timeline_;
   PoolId pool_;
   Tag tag_;
+  ChunkArena* plain_chunks_ = nullptr;
 };
 
 // A strategy: it makes each stream's arena, and holds what they share.

@@ -38,13 +38,13 @@ class ChunkArena : public Arena {
 
   // `address` lies in one of its chunks.
   Range chunk_at(Address address) const;
+  // In a pool: the smallest free block that fits, among the chunks of the request's size class.
+  Block* oldest_fit(std::size_t size) const { return free_.oldest_fit(size); }
 
  protected:
   Block* take_exact(std::size_t size);
   // Takes a chunk of `chunk_size`, and serves the request from it.
   Answer add_chunk(std::size_t size, std::size_t chunk_size);
-  // In a pool: the smallest free block that fits, among the chunks of the request's size class.
-  Block* oldest_fit(std::size_t size) const { return free_.oldest_fit(size); }
   // Cuts a request out of a free block.
   virtual Block* cut(Block* block, std::size_t size) { return cut_high_end(block, size); }
   Block* cut_out(Block* block, Range range);

@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "strategy/chunk_arena.h"
 #include "strategy/mapped/miss.h"
 
 namespace warmalloc::internal {
@@ -30,6 +31,14 @@ MappedArena::~MappedArena() {
 Answer MappedArena::grow(std::size_t size, Retry retry) {
   Miss miss{.context = context(), .arena = *this, .size = size, .retry = retry};
   return *serve(miss);
+}
+
+bool MappedArena::fits_chunks_better(std::size_t size) {
+  const Block* room = plain_chunks()->oldest_fit(size);
+  if (room == nullptr) return false;
+  const Block* gap = heap_for(size).best_fit(size);
+  if (gap == nullptr || gap->above == nullptr || room->size < gap->size) return true;
+  return context().memory.pages.missing({gap->address, gap->address + size}) > 0;
 }
 
 bool MappedArena::may_move() const {

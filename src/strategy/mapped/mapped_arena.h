@@ -31,7 +31,7 @@ class MappedArena : public Arena {
 
   Block* take(std::size_t size) override {
     note_request();
-    return heap_for(size).take(size);
+    return prefers_chunks(size) ? nullptr : heap_for(size).take(size);
   }
   Answer grow(std::size_t size, Retry retry) override;
   bool has_fallbacks() const override { return true; }
@@ -52,6 +52,10 @@ class MappedArena : public Arena {
   Heap& large() { return large_; }
   const Heap& small() const { return small_; }
   Heap& heap_for(std::size_t size) { return size <= kLargestSmall ? small_ : large_; }
+
+  // Whether the request's best fit lies in the plain chunks, or else lacks memory while they have room. Expandable
+  // segments choose among both kinds of memory in that way.
+  bool prefers_chunks(std::size_t size) { return plain_chunks() != nullptr && fits_chunks_better(size); }
 
   // Brings the heaps' own records up to date, for whoever needs to see all idle memory.
   virtual void expose_idle_memory() {}
@@ -76,6 +80,8 @@ class MappedArena : public Arena {
   void note_request() { last_request_ = context().allocations; }
 
  private:
+  bool fits_chunks_better(std::size_t size);
+
   std::uint64_t last_request_ = 0;  // In Context::allocations, as are the other times here.
   Heap small_;
   Heap large_;

@@ -5,6 +5,8 @@
 #include <memory>
 #include <utility>
 
+#include "strategy/chunk_arena.h"
+
 namespace warmalloc::internal {
 namespace {
 
@@ -152,6 +154,10 @@ std::unique_ptr<Work> wait_for_pending(const Miss& miss) {
 // with `retry` saying so, before its recovery releases whatever is idle.
 std::optional<Answer> serve(Miss& miss) {
   Context& context = miss.context;
+  // No miss after all: `take` leaves these requests to this function, since a cache hit serves only its own arena.
+  if (!miss.slot && miss.arena.prefers_chunks(miss.size)) {
+    return Answer{.block = miss.arena.plain_chunks()->take(miss.size)};
+  }
   miss.arena.note_miss();
   choose_donors(miss);
 

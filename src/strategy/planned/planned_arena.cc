@@ -40,6 +40,7 @@ Block* PlannedArena::take_large(std::size_t size) {
   }
   // PyTorch takes its finished blocks back at each request, and best fit has to see the same gaps as there.
   if (pending_blocks_ > 0 && !context().streams_share) context().collect_pending();
+  if (prefers_chunks(size)) return nullptr;
   Block* block = large().take(size);
   // A huge block may have an oversize extent waiting for it, which only `grow` would find.
   if (block == nullptr && size < kOwnExtentFrom && may_detour()) {
@@ -67,7 +68,7 @@ void PlannedArena::put_finished(Block* block) noexcept {
 // Growing
 
 Answer PlannedArena::grow(std::size_t size, Retry retry) {
-  if (policy_.review_sharing(*this, size, retry)) return {};
+  if (!prefers_chunks(size) && policy_.review_sharing(*this, size, retry)) return {};
   if (size > kLargestSmall) return grow_large(size, retry);
   if (retry.was_refused) lists_.merge();
   Miss miss = miss_for(size, retry, [this](Block* block) { return note_small(block); });
