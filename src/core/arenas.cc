@@ -59,7 +59,7 @@ Block* Arenas::take_from_chunks(const Timeline& timeline, PoolId pool, std::size
 }
 
 // A graph that is being captured would keep a lent block's address, and one that has been may use any free block.
-Block* Arenas::borrow(const Timeline& timeline, PoolId pool, Tag tag, std::size_t size) const {
+Block* Arenas::take_from_lenders(const Timeline& timeline, PoolId pool, Tag tag, std::size_t size) const {
   if (pool != PoolId::none || context_.frozen()) return nullptr;
   for (const PoolId lender : pools_.lenders()) {
     Arena* arena =

@@ -36,7 +36,7 @@ class Arenas {
   // A free block of the plain chunks that other requests to the same pool have asked for, under any tag. Or null.
   Block* take_from_chunks(const Timeline& timeline, PoolId pool, std::size_t size) const;
   // For a request outside the pools that has been refused: a free block of a pool that lends, or null.
-  Block* borrow(const Timeline& timeline, PoolId pool, Tag tag, std::size_t size) const;
+  Block* take_from_lenders(const Timeline& timeline, PoolId pool, Tag tag, std::size_t size) const;
   // One for each tag that has been used there.
   std::vector<Arena*> of_pool(const Timeline& timeline, PoolId pool) const;
   // Oldest first within each tag.

@@ -93,7 +93,8 @@ void* Core::serve(const BlockRequest& request, Attempt& attempt) {
     if (tag.tier == Tier::host) {
       tier = Tier::device;  // A cold block is better there than nowhere.
     } else if (!(has_fallbacks && attempt.allow_next_fallback())) {
-      if (Block* block = arenas.borrow(*timeline, attempt.pool, tag, size)) return hand_out_slow(block, request);
+      if (Block* block = arenas.take_from_lenders(*timeline, attempt.pool, tag, size))
+        return hand_out_slow(block, request);
       const bool overflows = attempt.pool == PoolId::none && !tag.in_chunks && begin_overflow(tier);
       if (!overflows && !state_.recovery.recover(lock_, attempt)) break;
     }

@@ -38,7 +38,8 @@ class ChunkArena : public Arena {
 
   // `address` lies in one of its chunks.
   Range chunk_at(Address address) const;
-  // In a pool: the smallest free block that fits, among the chunks of the request's size class.
+  // The smallest free block that fits, among the chunks of the request's size class. Only for chunks that are cut as a
+  // pool's are.
   Block* oldest_fit(std::size_t size) const { return free_.oldest_fit(size); }
 
  protected:
